@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+#include <millrace/error.hpp>
+#include <millrace/status.hpp>
+
+namespace millrace::detail {
+
+class pending;
+
+using time_point = std::chrono::steady_clock::time_point;
+inline constexpr time_point never = time_point::max();
+
+/// Where one operation's result goes. The caller owns it, and lends it to the engine until
+/// `deliver` is called: exactly once, from any thread, with the engine released.
+struct completion {
+    void (*deliver)(completion&) noexcept = nullptr;
+    error_code error;
+    status result;
+    void* object = nullptr;  ///< The connection or claimed message that the operation yields.
+
+    // The engine's own, guarded by its lock.
+    completion* next = nullptr;
+    pending* work = nullptr;
+    time_point deadline = never;
+};
+
+}  // namespace millrace::detail

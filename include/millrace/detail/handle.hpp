@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <millrace/detail/completion.hpp>
+#include <millrace/detail/segment.hpp>
+#include <millrace/match.hpp>
+#include <millrace/transfer_options.hpp>
+#include <optional>
+#include <utility>
+
+namespace millrace::detail {
+
+class core;
+
+/// The state behind a public handle. It keeps the context's core alive, though not running.
+class MILLRACE_API handle {
+public:
+    explicit handle(std::shared_ptr<core> owner) noexcept : owner_(std::move(owner)) {}
+    handle(const handle&) = delete;
+    handle& operator=(const handle&) = delete;
+    virtual ~handle() = default;
+
+    [[nodiscard]] const std::shared_ptr<core>& owner() const noexcept { return owner_; }
+
+private:
+    std::shared_ptr<core> owner_;
+};
+
+inline constexpr int any_rank = -1;
+
+/// A handle that messages can be received from. Only a communicator looks at `rank`.
+class MILLRACE_API mailbox : public handle {
+public:
+    using handle::handle;
+
+    virtual void receive(completion& done, int rank, match tags, segments room,
+                         const transfer_options& how) = 0;
+    virtual void probe(completion& done, int rank, match tags, const transfer_options& how) = 0;
+    virtual std::optional<status> peek(int rank, match tags) = 0;
+};
+
+/// A mailbox that can send as well.
+class MILLRACE_API channel : public mailbox {
+public:
+    using mailbox::mailbox;
+
+    virtual void send(completion& done, int rank, std::uint64_t tag, segments data,
+                      const transfer_options& how) = 0;
+};
+
+/// Turns a delivered completion into the operation's result. Each result type specialises it;
+/// those that are handles take `done.object` over, so only their first call yields it.
+template <class Result>
+struct result_of;
+
+template <>
+struct result_of<void> {
+    static void take(completion& /*done*/, const std::shared_ptr<core>& /*owner*/) noexcept {}
+};
+
+template <>
+struct result_of<status> {
+    static status take(completion& done, const std::shared_ptr<core>& /*owner*/) noexcept {
+        return done.result;
+    }
+};
+
+/// Asks the engine to withdraw the operation. Harmless once it has completed.
+MILLRACE_API void cancel(core& owner, completion& done) noexcept;
+
+/// Completes an operation that was started on an empty handle.
+MILLRACE_API void reject_empty_handle(completion& done) noexcept;
+
+/// Small blocks from a per-thread cache, so that a steady stream of operations allocates nothing.
+MILLRACE_API void* allocate_block(std::size_t size);
+MILLRACE_API void free_block(void* block, std::size_t size) noexcept;
+
+}  // namespace millrace::detail

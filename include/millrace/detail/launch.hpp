@@ -1,0 +1,129 @@
+#pragma once
+
+#include <boost/asio/async_result.hpp>
+#include <boost/asio/deferred.hpp>
+#include <concepts>
+#include <memory>
+#include <millrace/detail/buffers.hpp>
+#include <millrace/detail/handler_operation.hpp>
+#include <millrace/request.hpp>
+#include <type_traits>
+#include <utility>
+
+namespace millrace::detail {
+
+/// Keeps `transfer_options` from being taken for the completion token.
+template <class T>
+concept token = !std::same_as<std::remove_cvref_t<T>, transfer_options>;
+
+using default_token = boost::asio::deferred_t;
+
+template <class Result>
+struct signature_of {
+    using type = void(error_code, Result);
+};
+
+template <>
+struct signature_of<void> {
+    using type = void(error_code);
+};
+
+// `Start` is a stateless function object: Start{}(state, completion, arguments...) starts the
+// operation, and throws only before the engine has seen the completion.
+
+template <class Result, class Start, class State, class... Args>
+basic_request<Result> start_request(State* state, const Args&... args) {
+    auto done = std::make_unique<request_state<Result>>();
+    if (state == nullptr) {
+        reject_empty_handle(*done);
+    } else {
+        Start{}(*state, *done, args...);
+        // Most small sends have completed by now, and spare the cost of sharing the core.
+        if (request_state<Result>::yields_handle || !done->done()) {
+            done->owner = state->owner();
+        }
+    }
+    basic_request<Result> started;
+    request_access::state(started) = done.release();
+    return started;
+}
+
+/// The Asio initiation of every operation.
+template <class Result, class Start, class State>
+struct initiation {
+    using executor_type = boost::asio::any_io_executor;
+
+    std::shared_ptr<State> state;
+
+    [[nodiscard]] executor_type get_executor() const noexcept { return executor_of(state.get()); }
+
+    template <class... Args>
+    basic_request<Result> operator()(use_request_t /*token*/, const Args&... args) const {
+        return start_request<Result, Start>(state.get(), args...);
+    }
+
+    template <class Handler, class... Args>
+    void operator()(Handler handler, const Args&... args) const {
+        // Once started, the handler may run on another thread and destroy what owns `this`.
+        const std::shared_ptr<State> held = state;
+        auto* done =
+            handler_operation<Result, Handler>::make(std::move(handler), held.get()).release();
+        if (!held) {
+            reject_empty_handle(*done);
+            return;
+        }
+        try {
+            Start{}(*held, *done, args...);
+        } catch (const std::bad_alloc&) {
+            done->error = error::out_of_resources;
+            done->deliver(*done);
+        }
+        poll_from_executor(held->owner());
+    }
+};
+
+template <class Result, class Start, class State, class Token, class... Args>
+auto launch(const std::shared_ptr<State>& state, Token&& token, const Args&... args) {
+    if constexpr (std::is_same_v<std::remove_cvref_t<Token>, use_request_t>) {
+        return start_request<Result, Start>(state.get(), args...);
+    } else {
+        return boost::asio::async_initiate<Token, typename signature_of<Result>::type>(
+            initiation<Result, Start, State>{state}, token, args...);
+    }
+}
+
+struct start_send {
+    template <class Buffers>
+    void operator()(channel& through, completion& done, int rank, std::uint64_t tag,
+                    const Buffers& data, const transfer_options& how) const {
+        with_segments(data, [&](segments list) { through.send(done, rank, tag, list, how); });
+    }
+};
+
+struct start_receive {
+    template <class Buffers>
+    void operator()(mailbox& from, completion& done, int rank, match tags, const Buffers& room,
+                    const transfer_options& how) const {
+        with_segments(room, [&](segments list) { from.receive(done, rank, tags, list, how); });
+    }
+};
+
+struct start_probe {
+    void operator()(mailbox& from, completion& done, int rank, match tags,
+                    const transfer_options& how) const {
+        from.probe(done, rank, tags, how);
+    }
+};
+
+}  // namespace millrace::detail
+
+/// Lets a deferred operation be completed with `use_request`.
+template <class... Results>
+class boost::asio::async_result<millrace::use_request_t,
+                                void(boost::system::error_code, Results...)> {
+public:
+    template <class Initiation, class... Args>
+    static auto initiate(Initiation&& initiation, millrace::use_request_t token, Args&&... args) {
+        return std::forward<Initiation>(initiation)(token, std::forward<Args>(args)...);
+    }
+};

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstdint>
+#include <millrace/receiver.hpp>
+#include <string>
+
+namespace millrace {
+
+namespace detail {
+
+struct start_close {
+    MILLRACE_API void operator()(channel& state, completion& done,
+                                 const transfer_options& how) const;
+};
+
+struct start_wait_closed {
+    MILLRACE_API void operator()(channel& state, completion& done,
+                                 const transfer_options& how) const;
+};
+
+}  // namespace detail
+
+/// One side of a connection. Copies share it and may be used from any thread. When the last copy
+/// and the last pending operation are gone, it closes gracefully in the background.
+class MILLRACE_API endpoint : public basic_receiver<detail::channel> {
+public:
+    endpoint() = default;
+
+    explicit operator bool() const noexcept { return state_ != nullptr; }
+    [[nodiscard]] endpoint_id id() const noexcept;
+    [[nodiscard]] std::string remote_address() const;
+    [[nodiscard]] millrace::transport transport() const noexcept;
+
+    friend bool operator==(const endpoint& a, const endpoint& b) noexcept {
+        return a.id() == b.id();
+    }
+
+    /// Sends `data` as one message. Signature `void(error_code, status)`.
+    ///
+    /// `data` is any buffer or buffer sequence, in host or GPU memory. The list is copied; the
+    /// bytes must stay unchanged until the operation completes, which means that they may be
+    /// reused, not that they were received. Cancelling or timing out withdraws a send that has
+    /// neither completed nor matched, once the peer has agreed.
+    template <detail::const_buffers Buffers, detail::token Token = detail::default_token>
+    auto async_send(std::uint64_t tag, const Buffers& data, const transfer_options& how,
+                    Token&& token = {}) const {
+        return detail::launch<status, detail::start_send>(state_, std::forward<Token>(token),
+                                                          detail::any_rank, tag, data, how);
+    }
+
+    template <detail::const_buffers Buffers, detail::token Token = detail::default_token>
+    auto async_send(std::uint64_t tag, const Buffers& data, Token&& token = {}) const {
+        return async_send(tag, data, transfer_options{}, std::forward<Token>(token));
+    }
+
+    template <detail::const_buffers Buffers>
+    status send(std::uint64_t tag, const Buffers& data, const transfer_options& how = {}) const {
+        return async_send(tag, data, how, use_request).wait();
+    }
+
+    template <detail::const_buffers Buffers>
+    status send(std::uint64_t tag, const Buffers& data, const transfer_options& how,
+                error_code& ec) const {
+        return async_send(tag, data, how, use_request).wait(ec);
+    }
+
+    template <detail::const_buffers Buffers>
+    status send(std::uint64_t tag, const Buffers& data, error_code& ec) const {
+        return send(tag, data, {}, ec);
+    }
+
+    /// Closes gracefully: completed and matched sends are delivered, and unmatched operations are
+    /// aborted. Cancelling or timing out ends the wait, not the close; `abort()` ends both.
+    /// Signature `void(error_code)`.
+    template <detail::token Token = detail::default_token>
+    auto async_close(const transfer_options& how, Token&& token = {}) const {
+        return detail::launch<void, detail::start_close>(state_, std::forward<Token>(token), how);
+    }
+
+    template <detail::token Token = detail::default_token>
+    auto async_close(Token&& token = {}) const {
+        return async_close(transfer_options{}, std::forward<Token>(token));
+    }
+
+    void close(const transfer_options& how = {}) const { async_close(how, use_request).wait(); }
+    void close(error_code& ec) const { close({}, ec); }
+    void close(const transfer_options& how, error_code& ec) const {
+        async_close(how, use_request).wait(ec);
+    }
+
+    /// Waits until the connection has ended: without error if either side closed it gracefully,
+    /// and otherwise with the cause. Signature `void(error_code)`.
+    template <detail::token Token = detail::default_token>
+    auto async_wait_closed(const transfer_options& how, Token&& token = {}) const {
+        return detail::launch<void, detail::start_wait_closed>(state_, std::forward<Token>(token),
+                                                               how);
+    }
+
+    template <detail::token Token = detail::default_token>
+    auto async_wait_closed(Token&& token = {}) const {
+        return async_wait_closed(transfer_options{}, std::forward<Token>(token));
+    }
+
+    void wait_closed(const transfer_options& how = {}) const {
+        async_wait_closed(how, use_request).wait();
+    }
+    void wait_closed(error_code& ec) const { wait_closed({}, ec); }
+    void wait_closed(const transfer_options& how, error_code& ec) const {
+        async_wait_closed(how, use_request).wait(ec);
+    }
+
+    /// Ends the connection now. What is pending here completes with `operation_aborted`, and at
+    /// the peer with `error::peer_lost`.
+    void abort() const noexcept;
+
+private:
+    friend struct detail::result_of<endpoint>;
+};
+
+template <>
+struct detail::result_of<endpoint> {
+    MILLRACE_API static endpoint take(completion& done, const std::shared_ptr<core>& owner);
+};
+
+}  // namespace millrace

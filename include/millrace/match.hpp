@@ -1,0 +1,27 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+namespace millrace {
+
+/// Selects the messages for which `(sent & mask) == (tag & mask)`.
+struct match {
+    std::uint64_t tag = 0;
+    std::uint64_t mask = ~std::uint64_t{0};
+
+    /// Exactly this tag.
+    template <std::integral Integer>
+    constexpr match(Integer exact) noexcept  // NOLINT(google-explicit-constructor)
+        : tag(static_cast<std::uint64_t>(exact)) {}
+
+    constexpr match(std::uint64_t wanted, std::uint64_t bits) noexcept : tag(wanted), mask(bits) {}
+
+    [[nodiscard]] constexpr bool accepts(std::uint64_t sent) const noexcept {
+        return ((sent ^ tag) & mask) == 0;
+    }
+};
+
+inline constexpr match any_tag{0, 0};
+
+}  // namespace millrace

@@ -1,0 +1,19 @@
+#pragma once
+
+// Everything that millrace offers.
+
+#include <boost/asio/error.hpp>
+#include <boost/system/system_error.hpp>
+#include <millrace/context.hpp>
+#include <millrace/endpoint.hpp>
+#include <millrace/error.hpp>
+#include <millrace/listener.hpp>
+#include <millrace/log.hpp>
+#include <millrace/match.hpp>
+#include <millrace/memory.hpp>
+#include <millrace/message.hpp>
+#include <millrace/options.hpp>
+#include <millrace/request.hpp>
+#include <millrace/statistics.hpp>
+#include <millrace/status.hpp>
+#include <millrace/transfer_options.hpp>

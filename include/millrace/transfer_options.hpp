@@ -1,0 +1,36 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <type_traits>
+
+struct CUstream_st;  // What cudaStream_t and CUstream point to.
+
+namespace millrace {
+
+/// What the caller knows of a buffer. A wrong hint is undefined behaviour.
+enum class memory_hint : std::uint8_t {
+    unknown,  ///< The library finds out.
+    host,     ///< The CPU can read and write all of it, so the GPU driver is not asked.
+    device,   ///< Device memory. The driver is still asked which device and allocation.
+};
+
+/// Optional settings of one operation. Operations without a buffer use `timeout` alone.
+struct transfer_options {
+    /// Bounds the time to match. A matched operation finishes and reports its real result.
+    std::optional<std::chrono::nanoseconds> timeout = std::nullopt;
+
+    /// The transfer follows the work that is queued on this CUDA stream when the operation starts.
+    std::optional<CUstream_st*> stream = std::nullopt;
+
+    /// A send completes only once a receive has matched it.
+    bool synchronous = false;
+
+    memory_hint memory = memory_hint::unknown;
+};
+
+// GCC 12 destroys the members of a braced temporary twice inside co_await.
+static_assert(std::is_trivially_copyable_v<transfer_options>);
+
+}  // namespace millrace
