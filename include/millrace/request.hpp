@@ -22,7 +22,8 @@ struct request_access;
 /// An operation to test or wait on, as in MPI. No `io_context` needs to run: a thread that waits
 /// drives the transfers itself. An empty request counts as complete and successful.
 ///
-/// `cancel()` may be called while another thread waits; other calls on one request must not overlap.
+/// `cancel()` may be called while another thread waits; other calls on one request must not
+/// overlap.
 template <class Result>
 class [[nodiscard]] basic_request {
 public:

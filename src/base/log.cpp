@@ -1,0 +1,65 @@
+#include "base/log.hpp"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include <array>
+#include <atomic>
+#include <mutex>
+
+namespace millrace {
+namespace {
+
+std::atomic<log_level> threshold{log_level::warning};
+
+struct destination {
+    /// Never destroyed, since a static context logs while the process exits.
+    static destination& instance() {
+        static auto* const only = new destination;
+        return *only;
+    }
+
+    destination() {
+        standard_error.set_level(spdlog::level::debug);
+        standard_error.set_pattern("[%H:%M:%S.%e] [millrace %P] [%l] %v");
+    }
+
+    std::mutex mutex;
+    log_sink sink;
+    // Not in spdlog's registry, which belongs to the application.
+    spdlog::logger standard_error{"millrace", std::make_shared<spdlog::sinks::stderr_sink_st>()};
+};
+
+}  // namespace
+
+void set_log_sink(log_sink sink) {
+    destination& to = destination::instance();
+    const std::scoped_lock lock(to.mutex);
+    to.sink.swap(sink);
+}
+
+void detail::set_log_level(log_level level) noexcept {
+    threshold = level;
+}
+
+bool detail::log_enabled(log_level level) noexcept {
+    return level >= threshold;
+}
+
+void detail::write_log(log_level level, std::string_view line) noexcept {
+    constexpr std::array levels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
+                                spdlog::level::err, spdlog::level::off};
+    try {
+        destination& to = destination::instance();
+        const std::scoped_lock lock(to.mutex);
+        if (to.sink) {
+            to.sink(level, line);
+        } else {
+            to.standard_error.log(levels.at(static_cast<std::size_t>(level)),
+                                  spdlog::string_view_t(line.data(), line.size()));
+        }
+    } catch (...) {  // NOLINT(bugprone-empty-catch): a failing sink must not fail a transfer.
+    }
+}
+
+}  // namespace millrace

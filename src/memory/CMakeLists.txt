@@ -1,0 +1,1 @@
+millrace_add_layer(memory SOURCES device.cpp shared_block.cpp)

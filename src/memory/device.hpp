@@ -1,0 +1,122 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <millrace/detail/segment.hpp>
+#include <millrace/error.hpp>
+#include <span>
+
+#include "base/unique_fd.hpp"
+#include "base/waker.hpp"
+#include "memory/memory_kind.hpp"
+
+struct CUstream_st;
+
+namespace millrace::detail {
+
+/// Told when something that it queued on a `copier` has finished.
+class device_job {
+public:
+    /// Called once for each call that named this job, and only from `copier::poll`.
+    virtual void on_device_done(const error_code& ec) = 0;
+
+protected:
+    ~device_job() = default;
+};
+
+struct copy_range {
+    std::byte* to = nullptr;
+    const std::byte* from = nullptr;
+    std::size_t size = 0;
+};
+
+enum class copy_direction : std::uint8_t { to_device, to_host, on_device };
+
+/// One engine's asynchronous GPU work. One thread at a time calls it, though not always the same
+/// one. No call waits for the GPU or leaves the thread's current CUDA context changed. A failure
+/// is reported through the job. The destructor waits for the copies in flight, and calls no job.
+class copier {
+public:
+    virtual ~copier() = default;
+
+    /// Copies the ranges, whose list need not outlive the call. Their host side is normally
+    /// pinned; pageable memory is right but slow. Once done, every later kernel sees the bytes.
+    virtual void copy(int ordinal, copy_direction direction, std::span<const copy_range> ranges,
+                      device_job& job) = 0;
+
+    /// Copies a small payload to the device. The host bytes are taken before this returns.
+    /// Uploads and downloads gather until the next `poll`, and go as one batch.
+    virtual void upload(int ordinal, std::span<const copy_range> ranges, device_job& job) = 0;
+
+    /// Copies a small payload from the device into any host memory.
+    virtual void download(int ordinal, std::span<const copy_range> ranges, device_job& job) = 0;
+
+    /// Finishes when the work now queued on the application's stream has. Called on the thread
+    /// that started the operation. It holds up no other job.
+    virtual void await_stream(CUstream_st* stream, device_job& job) = 0;
+
+    /// Finishes an `await_stream` at the next `poll`, without error, whatever the stream does.
+    virtual void abandon_stream(device_job& job) noexcept = 0;
+
+    /// Submits what has gathered and calls the jobs that finished, which may queue more.
+    /// Returns whether any did.
+    virtual bool poll() = 0;
+
+    /// Whether any job is outstanding.
+    [[nodiscard]] virtual bool busy() const noexcept = 0;
+
+    /// Before sleeping: has the waker called when a job finishes. False means poll again first.
+    virtual bool arm() = 0;
+};
+
+/// Names a device allocation to another process on this host.
+using ipc_handle = std::array<std::byte, 64>;
+
+/// The process's GPU driver. Thread-safe. No call changes the thread's current CUDA context.
+class device {
+public:
+    virtual ~device() = default;
+
+    /// Whether the application has initialised the driver. Until it has, all memory is pageable
+    /// and only `classify` and this may be called.
+    [[nodiscard]] virtual bool in_use() noexcept = 0;
+
+    /// Asks the driver, every time.
+    virtual memory_info classify(const void* address) noexcept = 0;
+
+    /// Makes the application's "synchronous" copies into this allocation really synchronous.
+    /// Cheap when repeated.
+    virtual void synchronise_memops(const memory_info& allocation) noexcept = 0;
+
+    virtual std::unique_ptr<copier> make_copier(waker& wake) = 0;
+
+    /// Pins host memory that the library itself mapped, for every GPU, until the result is gone.
+    /// `ordinal` is a GPU that the application already uses. Null on failure.
+    virtual std::shared_ptr<void> pin_host(int ordinal, segment range, bool read_only,
+                                           error_code& ec) = 0;
+
+    virtual ipc_handle export_ipc(const memory_info& allocation, error_code& ec) = 0;
+
+    /// Maps another process's allocation until the result, which points at its base, is gone.
+    virtual std::shared_ptr<std::byte> import_ipc(int ordinal, const ipc_handle& handle,
+                                                  error_code& ec) = 0;
+
+    /// A dma-buf of a page-aligned range of device memory, for a NIC to register.
+    virtual unique_fd export_dmabuf(int ordinal, segment range, error_code& ec) = 0;
+
+    /// Makes what a NIC has written visible to kernels, where the GPU does not see to that itself.
+    virtual error_code flush_nic_writes(int ordinal) = 0;
+
+    /// Device memory of the library's own, for proving that a NIC reaches this GPU.
+    virtual std::shared_ptr<std::byte> allocate(int ordinal, std::size_t size, error_code& ec) = 0;
+
+    /// How much of this GPU's memory NICs may map at once.
+    [[nodiscard]] virtual std::size_t nic_window(int ordinal) = 0;
+};
+
+/// Makes contexts created from now on use `replacement` in place of CUDA; null undoes that. It is
+/// how the tests run on a simulated GPU.
+void substitute_device(device* replacement) noexcept;
+device* substituted_device() noexcept;
+
+}  // namespace millrace::detail

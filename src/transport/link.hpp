@@ -1,0 +1,152 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <millrace/detail/segment.hpp>
+#include <millrace/error.hpp>
+#include <millrace/status.hpp>
+#include <span>
+
+#include "memory/registrar.hpp"
+#include "memory/shared_block.hpp"
+
+namespace millrace::detail {
+
+using frame_view = std::span<const std::byte>;
+
+/// What a link can do. Both sides agree on `max_frame`, `streams` and `maps`.
+struct link_traits {
+    millrace::transport transport{};
+    std::size_t max_frame = 0;    ///< At least 1 KiB.
+    std::size_t eager_limit = 0;  ///< The payload up to which a copy beats a rendezvous.
+    bool gathers = false;         ///< A `flush` is costly, so frames are worth gathering.
+    bool reads = false;           ///< This side can `read` the peer's memory.
+    bool streams = false;         ///< `send_stream` and `receive_stream` work.
+    bool maps = false;            ///< `share` and `mapped` work: the peer is on this host.
+    bool same_process = false;    ///< The peer's addresses are ours.
+
+    /// Where both ends of a `read` must be registered, if they must.
+    std::shared_ptr<registrar> domain;
+};
+
+/// One contiguous piece of a read.
+struct read_range {
+    std::byte* to = nullptr;
+    std::uint64_t from = 0;  ///< An address in the peer, or an offset in its shared block.
+    std::size_t size = 0;    ///< Never zero.
+    std::uint32_t local_key = 0;
+    std::uint32_t remote_key = 0;
+};
+
+/// Told when a read has ended.
+class read_job {
+public:
+    /// Called once, and only from `link::poll`. `arrived` means that every byte is in place and
+    /// the peer had not given the source up. Otherwise the link is still sound but was refused
+    /// this memory, has stopped writing, and the bytes must come in frames.
+    virtual void on_read_done(bool arrived) = 0;
+
+protected:
+    ~read_job() = default;
+};
+
+/// Hears from a link during its `poll`. It may call anything on the link except `poll` and `shut`,
+/// and it always takes every frame, so a link's own flow control cannot deadlock.
+class link_handler {
+public:
+    /// The bytes last until this returns and have no particular alignment. Returning false ends
+    /// this `poll`, and later frames wait for the next.
+    virtual bool on_frame(frame_view frame) = 0;
+
+    virtual void on_stream_sent() = 0;
+    virtual void on_stream_received() = 0;
+
+    /// The link is over, and every whole frame that arrived has been delivered. `ec` explains, as
+    /// `error::peer_lost` (for any hang-up) or `error::protocol_violation`. Only `shut` follows.
+    virtual void on_link_down(const error_code& ec) = 0;
+
+protected:
+    ~link_handler() = default;
+};
+
+/// A descriptor that an armed link sleeps on. It is the same one for the link's whole life.
+struct link_descriptor {
+    int fd = -1;
+    bool wants_write = false;  ///< As well as read.
+};
+
+/// A reliable, ordered, two-way carrier of frames, with whatever faster means of moving bulk data
+/// the medium has. It decides nothing. One thread at a time calls it, though not always the same
+/// one, and no call but `shut` blocks. A failure anywhere is reported by the next `poll`.
+class link {
+public:
+    virtual ~link() = default;
+
+    [[nodiscard]] const link_traits& traits() const noexcept { return traits_; }
+
+    /// Room for a frame of 1 to `max_frame` bytes, or null until a later `poll` has made some.
+    virtual std::byte* reserve(std::size_t size) = 0;
+
+    /// Queues the frame just reserved; `size` is what was reserved. Unless the link `gathers`, the
+    /// peer can see it from now, but a sleeping peer is woken only by `flush`.
+    virtual void commit(std::size_t size) = 0;
+
+    /// Starts sending everything committed. What cannot go yet, `poll` sends without being asked.
+    /// A link that `gathers` also sends a batch as soon as it is full.
+    virtual void flush() = 0;
+
+    /// Delivers what has arrived and advances reads and streams, doing a bounded amount of work.
+    /// Returns whether anything happened.
+    virtual bool poll(link_handler& handler) = 0;
+
+    /// Before sleeping: has a descriptor turn ready when `poll` has anything to do, which includes
+    /// room after a `reserve` that failed. False means poll again instead; the link is not armed.
+    virtual bool arm() = 0;
+
+    /// Ends `arm`, and comes before any other call. `signalled` says that a descriptor was ready;
+    /// otherwise this makes no system call. A hang-up may go unnoticed until the link is armed.
+    virtual void disarm(bool signalled) = 0;
+
+    /// What to sleep on after `arm`, level-triggered. Unused places have an `fd` of -1.
+    [[nodiscard]] virtual std::array<link_descriptor, 2> descriptors() const noexcept = 0;
+
+    /// Ends the link. On return neither it nor the peer will write to this process's buffers, the
+    /// peer's unfinished reads of them will not succeed, and no job or handler is called again.
+    /// Flushed frames are still delivered where that needs no waiting. The destructor implies it.
+    virtual void shut() noexcept = 0;
+
+    /// If the link `reads`, or with a `block` if it `maps`: copies from the peer's memory. `block`
+    /// is one that `mapped` returned. Any number of reads may be queued, of any size; the list
+    /// need not outlive the call.
+    virtual void read(std::span<const read_range> /*ranges*/,
+                      const std::shared_ptr<shared_block>& /*block*/, read_job& /*job*/) {}
+
+    /// If the link `streams`: sends `frame` and, right behind it, the bytes of `payload`, which
+    /// are read in place until `on_stream_sent`. Frames may be committed meanwhile, and follow.
+    /// One stream at a time; neither `frame` nor the list need outlive the call.
+    virtual void send_stream(frame_view /*frame*/, segments /*payload*/) {}
+
+    /// If the link `streams`: called from `on_frame` for the frame of a `send_stream`, to have its
+    /// payload written straight to `room`. Then `on_stream_received` precedes the next frame.
+    virtual void receive_stream(segments /*room*/) {}
+
+    /// If the link `maps`: lets the peer map `block` read-only under its id, by the time a frame
+    /// committed after this arrives. Cheap when repeated. False if that cannot be done now.
+    virtual bool share(const shared_block& /*block*/) { return false; }
+
+    /// Has the peer unmap a block that nothing refers to any more, if it was shared.
+    virtual void unshare(std::uint64_t /*id*/) {}
+
+    /// The block that the peer shared under `id`, or null if it could not be mapped.
+    virtual std::shared_ptr<shared_block> mapped(std::uint64_t /*id*/) { return nullptr; }
+
+    /// Whether the peer has shut the link, so that what was just copied from its memory by other
+    /// means than `read` may have been overwritten.
+    [[nodiscard]] virtual bool peer_gave_up() const noexcept { return false; }
+
+protected:
+    link_traits traits_;
+};
+
+}  // namespace millrace::detail
