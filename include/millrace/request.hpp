@@ -118,8 +118,8 @@ using request = basic_request<status>;
 
 struct detail::request_access {
     template <class Result>
-    static request_state<Result>*& state(basic_request<Result>& request) noexcept {
-        return request.state_;
+    static request_state<Result>*& state(basic_request<Result>& of) noexcept {
+        return of.state_;
     }
 };
 

@@ -175,7 +175,7 @@ private:
             boost::asio::get_associated_cancellation_slot(handler_).clear();
         }
         Handler handler(std::move(handler_));
-        const auto work = std::move(work_);
+        const auto running = std::move(work_);
         const error_code ec = error;
         if constexpr (std::is_void_v<Result>) {
             release(this, boost::asio::get_associated_allocator(handler));

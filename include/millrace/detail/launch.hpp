@@ -7,6 +7,7 @@
 #include <millrace/detail/buffers.hpp>
 #include <millrace/detail/handler_operation.hpp>
 #include <millrace/request.hpp>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -122,8 +123,12 @@ template <class... Results>
 class boost::asio::async_result<millrace::use_request_t,
                                 void(boost::system::error_code, Results...)> {
 public:
+    using return_type =
+        millrace::basic_request<std::tuple_element_t<0, std::tuple<Results..., void>>>;
+
     template <class Initiation, class... Args>
-    static auto initiate(Initiation&& initiation, millrace::use_request_t token, Args&&... args) {
+    static return_type initiate(Initiation&& initiation, millrace::use_request_t token,
+                                Args&&... args) {
         return std::forward<Initiation>(initiation)(token, std::forward<Args>(args)...);
     }
 };
