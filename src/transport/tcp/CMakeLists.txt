@@ -1,0 +1,1 @@
+millrace_add_layer(tcp SOURCES tcp.cpp)
