@@ -32,7 +32,7 @@ struct settings {
 };
 
 /// Sets `ec` to `error::invalid_setting`, naming the setting, for a bad value. Warns once of each
-/// unknown `MILLRACE_*` variable.
+/// unknown `MILLRACE_*` variable, after applying the log level if one is set.
 settings resolve_settings(const options& given, error_code& ec);
 
 struct setting_description {
