@@ -1,0 +1,18 @@
+# The simulated device and `test_memory`. A program that links this needs the layers base and memory.
+add_library(millrace_test_memory STATIC simulated_device.cpp test_memory.cpp)
+millrace_use_internals(millrace_test_memory)
+target_include_directories(millrace_test_memory PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+if(MILLRACE_WITH_CUDA)
+  target_sources(millrace_test_memory PRIVATE gpu_memory.cpp)
+  target_compile_definitions(millrace_test_memory PRIVATE MILLRACE_TEST_WITH_CUDA)
+  target_link_libraries(millrace_test_memory PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+endif()
+
+# The same, and `ibv_reg_mr` accepts the simulated device's memory.
+if(MILLRACE_WITH_RDMA)
+  add_library(millrace_test_peermem STATIC simulated_peermem.cpp)
+  millrace_use_internals(millrace_test_peermem)
+  target_link_libraries(millrace_test_peermem PUBLIC millrace_test_memory PkgConfig::rdma)
+  target_link_options(millrace_test_peermem INTERFACE
+    LINKER:--wrap=ibv_reg_mr LINKER:--wrap=ibv_reg_mr_iova2)
+endif()
