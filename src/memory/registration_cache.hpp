@@ -124,4 +124,8 @@ private:
     std::unique_ptr<state> state_;
 };
 
+/// For a link that cannot pin its own buffers: deregisters about `bytes` of host memory that the
+/// caches of this process are not using. Returns whether any went, so whether to try again. Slow.
+bool release_idle_pins(std::size_t bytes);
+
 }  // namespace millrace::detail

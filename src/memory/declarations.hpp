@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "memory/interval_tree.hpp"
+#include "memory/registration_cache.hpp"
+
+namespace millrace::detail {
+
+/// What every `declared_range` really is.
+struct declaration : declared_range, interval_node {
+    bool eager = false;                  ///< Its whole registrations are never evicted.
+    std::atomic<bool> in_pieces{false};  ///< Registering it whole has failed.
+    std::atomic<bool> retracted{false};
+    std::shared_ptr<declaration> self;  ///< The set's own reference.
+};
+
+/// One context's declared ranges. Thread-safe.
+class declaration_set {
+public:
+    declaration_set() = default;
+    declaration_set(const declaration_set&) = delete;
+    declaration_set& operator=(const declaration_set&) = delete;
+    ~declaration_set() { close(); }
+
+    void add(const std::shared_ptr<declaration>& declared) noexcept;
+
+    /// Marks it retracted. The result may be the last reference, and unmap a block.
+    std::shared_ptr<declaration> remove(const declared_range& declared) noexcept;
+
+    /// Removes all, and ignores later additions.
+    void close() noexcept;
+
+    [[nodiscard]] std::shared_ptr<declaration> containing(interval range) const noexcept;
+
+private:
+    mutable std::mutex mutex_;
+    interval_tree<declaration> tree_;
+    std::atomic<bool> empty_{true};
+    bool closed_ = false;
+};
+
+}  // namespace millrace::detail

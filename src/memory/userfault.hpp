@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/unique_fd.hpp"
+#include "memory/interval_tree.hpp"
+
+namespace millrace::detail {
+
+/// A userfaultfd that reports unmaps, moves and discards, and never handles a fault. A thread that
+/// causes an event sleeps until the event is read.
+class userfault {
+public:
+    /// Opens the descriptor and proves that events and the fence work. Returns why not, or nothing.
+    /// That takes a short-lived thread, so the caller blocks signals.
+    std::string open();
+
+    /// Async-signal-safe.
+    void close() noexcept { fd_.reset(); }
+
+    /// Asks for events about whole pages. Returns an errno, or zero.
+    [[nodiscard]] int watch(interval pages) const noexcept;
+
+    /// True only if every unmap or move of watched memory that has begun has had its event read.
+    [[nodiscard]] bool fence() const noexcept;
+
+    /// Whether an event can be read, or the descriptor has failed. -1 waits for ever.
+    [[nodiscard]] bool wait(int milliseconds) const noexcept;
+
+    static constexpr std::size_t batch_size = 16;
+
+    /// Reads events, without waiting, as the ranges that lose their pages. Returns how many, or -1
+    /// once the descriptor is no longer usable.
+    [[nodiscard]] int read(std::span<interval, batch_size> changed) const noexcept;
+
+private:
+    [[nodiscard]] bool passes_self_test();
+
+    unique_fd fd_;
+};
+
+}  // namespace millrace::detail
