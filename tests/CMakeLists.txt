@@ -21,14 +21,35 @@ function(millrace_add_test_program name)
   set_target_properties(test_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endfunction()
 
-# millrace_add_test(NAME COMMAND word... [LABELS label...] [ENVIRONMENT name=value...] [TIMEOUT s])
+# millrace_add_test(NAME COMMAND word... [LABELS label...] [ENVIRONMENT name=value...] [TIMEOUT s]
+#                   [GUEST [option...]])
 #
-# Labels: `guest` runs inside the Soft-RoCE guest, `gpu` needs a GPU, and `full` runs only under
-# `./dev test --full`. Exit status 77 reports a skip.
+# Labels: `gpu` needs a GPU, and `full` runs only under `./dev test --full`. Exit status 77 reports
+# a skip. GUEST runs the command on Soft-RoCE, with the options of `./dev rdma`, under the label
+# `guest`; a build without RDMA leaves such a test out.
 function(millrace_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "TIMEOUT" "COMMAND;LABELS;ENVIRONMENT")
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "TIMEOUT" "COMMAND;LABELS;ENVIRONMENT;GUEST")
   if(NOT test_TIMEOUT)
     set(test_TIMEOUT 600)
+  endif()
+  if(DEFINED test_GUEST OR "GUEST" IN_LIST test_KEYWORDS_MISSING_VALUES)
+    if(NOT MILLRACE_WITH_RDMA)
+      return()
+    endif()
+    # CTest resolves a target's name only as the first word, which is about to be the guest.
+    list(GET test_COMMAND 0 program)
+    if(TARGET ${program})
+      string(REGEX REPLACE "^[^;]+(.*)" "$<TARGET_FILE:${program}>\\1" test_COMMAND "${test_COMMAND}")
+    endif()
+    foreach(variable IN LISTS test_ENVIRONMENT)
+      string(REGEX REPLACE "=.*" "" variable "${variable}")
+      list(APPEND test_GUEST --env ${variable})
+    endforeach()
+    set(test_COMMAND "${PROJECT_SOURCE_DIR}/tests/support/guest/run" --timeout ${test_TIMEOUT}
+                     ${test_GUEST} -- "${test_COMMAND}")
+    list(APPEND test_LABELS guest)
+    # The guest's own limit comes first, because it shows the console.
+    math(EXPR test_TIMEOUT "${test_TIMEOUT} + 300")
   endif()
   add_test(NAME ${name} COMMAND ${test_COMMAND})
   set_tests_properties(${name} PROPERTIES
