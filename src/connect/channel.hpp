@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "base/unique_fd.hpp"
+#include "connect/messages.hpp"
+#include "transport/link.hpp"
+
+namespace boost::asio {
+class io_context;
+}
+
+namespace millrace::detail {
+
+/// Carries handshake messages over a socket or a link, and then becomes the connection's link.
+class channel {
+public:
+    /// The bytes are unchecked. It may destroy the channel.
+    using on_message = std::function<void(const error_code&, const handshake::bytes&)>;
+
+    virtual ~channel() = default;
+
+    /// Never waits, since a whole handshake fits in any fresh connection's buffers. A failure shows
+    /// in the next `receive`, after whatever the peer had sent.
+    virtual void send(handshake::bytes_view message) = 0;
+
+    /// Takes one message and not a byte more. The callback is never called inline.
+    virtual void receive(on_message then) = 0;
+
+    /// Withdraws any `receive` and leaves nothing with Asio. Only destruction follows.
+    virtual std::unique_ptr<link> into_link(error_code& ec) = 0;
+};
+
+std::unique_ptr<channel> make_tcp_channel(boost::asio::io_context& io, unique_fd socket);
+
+using link_maker = std::function<std::unique_ptr<link>(unique_fd, error_code&)>;
+
+std::unique_ptr<channel> make_unix_channel(boost::asio::io_context& io, unique_fd socket,
+                                           link_maker make);
+
+/// One message is one frame.
+std::unique_ptr<channel> make_link_channel(boost::asio::io_context& io,
+                                           std::unique_ptr<link> carrier);
+
+}  // namespace millrace::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "connect/address.hpp"
+#include "connect/connector.hpp"
+#include "connect/ip_address.hpp"
+#include "connect/messages.hpp"
+#include "transport/verbs/rdma.hpp"
+
+namespace millrace::detail {
+
+/// What the connects and listeners of one connector share.
+class connector_services {
+public:
+    connector_services(boost::asio::io_context& context, const settings& resolved, device* gpu,
+                       fallback_log& log)
+        : io(context), limits(resolved), fallbacks(log), gpu_(gpu) {}
+
+    /// Opens it on first use. Null, with `ec` saying why, where there is none.
+    rdma_network* rdma(error_code& ec);
+
+    /// The addresses of this host's RDMA ports, best first. Not empty unless `ec` is set.
+    std::vector<ip_address> rdma_addresses(error_code& ec);
+
+    /// The transport that the scheme or the settings force, or `automatic`.
+    transport forced_by(const parsed_address& address, error_code& ec) const;
+
+    boost::asio::io_context& io;
+    const settings& limits;
+    fallback_log& fallbacks;
+
+private:
+    device* gpu_;
+    std::unique_ptr<rdma_network> rdma_;
+};
+
+/// `shared memory`, `RDMA`, `TCP`.
+std::string_view title_of(transport kind) noexcept;
+
+std::string_view describe(handshake::setback why) noexcept;
+
+/// Counts that a finished connection passed over `faster`, unless `why` is `none`.
+void note_setback(fallback_log& fallbacks, transport faster, handshake::setback why,
+                  std::string_view particulars = {});
+
+std::unique_ptr<connector_task> start_connecting(connector_services& services,
+                                                 std::string_view address, const greeting& own,
+                                                 connector::on_connected connected);
+
+std::unique_ptr<connector_task> start_listening(connector_services& services,
+                                                std::string_view address, const greeting& own,
+                                                connector::on_accepted accepted, error_code& ec);
+
+}  // namespace millrace::detail
