@@ -8,6 +8,9 @@ option(MILLRACE_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
 include(third_party/dependencies.cmake)
 include(cmake/targets.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/development.cmake)
+endif()
 
 add_subdirectory(src)
 if(MILLRACE_BUILD_PROGRAMS AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
