@@ -1,0 +1,61 @@
+#include "transport/verbs/cm_channel.hpp"
+
+#include <cerrno>
+#include <cstring>
+
+#include "base/error.hpp"
+
+namespace millrace::detail {
+
+std::string cm_event::describe() const {
+    if (status == 0) {
+        return rdma_event_str(type);
+    }
+    // A negative status is an errno, and a positive one is the transport's own.
+    return concat(rdma_event_str(type), ", ",
+                  status < 0 ? describe_errno(-status) : concat("status ", status));
+}
+
+error_code cm_channel::open() {
+    channel_.reset(rdma_create_event_channel());
+    if (channel_ && make_nonblocking(channel_->fd)) {
+        return {};
+    }
+    if (errno == ENODEV || errno == ENOENT || errno == ENOSYS) {
+        return make_error(error::no_transport,
+                          "there is no RDMA device here, or no /dev/infiniband/rdma_cm; look for "
+                          "one with ibv_devices, and load the rdma_ucm module");
+    }
+    return system_failure(error::no_transport, "cannot open /dev/infiniband/rdma_cm", errno);
+}
+
+unique_cm_id cm_channel::make_id(error_code& ec) {
+    rdma_cm_id* id = nullptr;
+    if (rdma_create_id(channel_.get(), &id, nullptr, RDMA_PS_TCP) != 0) {
+        ec = system_failure(error::no_transport, "cannot create an rdma_cm id", errno);
+        return nullptr;
+    }
+    return unique_cm_id(id);
+}
+
+error_code cm_channel::adopt(rdma_cm_id& id) {
+    if (rdma_migrate_id(&id, channel_.get()) != 0) {
+        return system_failure(error::connection_failed, "cannot migrate an rdma_cm id", errno);
+    }
+    return {};
+}
+
+std::optional<cm_event> cm_channel::next() noexcept {
+    rdma_cm_event* raw = nullptr;
+    if (rdma_get_cm_event(channel_.get(), &raw) != 0) {
+        return std::nullopt;
+    }
+    cm_event event{.type = raw->event, .status = raw->status, .id = raw->id};
+    if (const rdma_conn_param& given = raw->param.conn; given.private_data != nullptr) {
+        std::memcpy(event.private_data.data(), given.private_data, given.private_data_len);
+    }
+    rdma_ack_cm_event(raw);
+    return event;
+}
+
+}  // namespace millrace::detail

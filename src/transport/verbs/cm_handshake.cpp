@@ -1,0 +1,224 @@
+#include "transport/verbs/cm_handshake.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "transport/verbs/addresses.hpp"
+
+namespace millrace::detail {
+namespace {
+
+constexpr int resolve_timeout_ms = 10'000;
+constexpr int backlog = 1024;
+
+rdma_conn_param parameters(const link_terms& own, std::span<const std::byte> private_data) {
+    rdma_conn_param made{};
+    made.private_data = private_data.data();
+    made.private_data_len = static_cast<std::uint8_t>(private_data.size());
+    made.responder_resources = own.reads_served;
+    made.initiator_depth = own.reads_issued;
+    made.retry_count = 7;
+    made.rnr_retry_count = 0;  // Credit sees to it that a receive is always posted.
+    return made;
+}
+
+}  // namespace
+
+error_code cm_listener::open(sockaddr_storage address) {
+    error_code ec = events_.open();
+    if (!ec) {
+        id_ = events_.make_id(ec);
+    }
+    if (ec) {
+        return ec;
+    }
+    if (rdma_bind_addr(id_.get(), as_sockaddr(address)) == 0 &&
+        rdma_listen(id_.get(), backlog) == 0) {
+        address_ = local_address_of(*id_);
+        return {};
+    }
+    const int failure = errno;
+    const std::string what = concat("cannot listen on rdma://", describe_rdma_address(address));
+    if (failure == ENODEV || failure == EADDRNOTAVAIL) {
+        return make_error(error::listen_failed, what,
+                          ": no RDMA device here has that address; `rdma link` lists their "
+                          "interfaces");
+    }
+    return system_failure(error::listen_failed, what, failure);
+}
+
+std::optional<cm_event> cm_listener::next_request() {
+    while (auto event = events_.next()) {
+        if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+            return event;
+        }
+        if (event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+            log(log_level::warning, "rdma://", describe_rdma_address(address_),
+                " no longer listens: its device was removed");
+            id_.reset();
+        }
+    }
+    return std::nullopt;
+}
+
+cm_handshake::cm_handshake(std::shared_ptr<domain_source> domains, buffer_plan buffers,
+                           const sockaddr_storage& peer)
+    : domains_(std::move(domains)),
+      buffers_(buffers),
+      role_(cm_role::active),
+      state_(state::resolving_address),
+      peer_(peer) {
+    error_code ec = pair_->open();
+    if (!ec &&
+        rdma_resolve_addr(pair_->id(), nullptr, as_sockaddr(peer_), resolve_timeout_ms) != 0) {
+        ec = call_failed("resolving the address");
+    }
+    settle(ec);
+}
+
+cm_handshake::cm_handshake(std::shared_ptr<domain_source> domains, buffer_plan buffers,
+                           const cm_event& request)
+    : domains_(std::move(domains)),
+      buffers_(buffers),
+      role_(cm_role::passive),
+      state_(state::connecting),
+      peer_(peer_address_of(*request.id)) {
+    const error_code ec = on_request(request);
+    if (ec) {
+        const auto refusal = encode_refusal(ec);
+        rdma_reject(pair_->id(), refusal.data(), static_cast<std::uint8_t>(refusal.size()));
+    }
+    settle(ec);
+}
+
+void cm_handshake::advance() {
+    // Events after the last one of the handshake stay in the channel, for the link.
+    while (!over()) {
+        const auto event = pair_->events().next();
+        if (!event) {
+            return;
+        }
+        settle(on_event(*event));
+    }
+}
+
+std::unique_ptr<link> cm_handshake::take_link() {
+    if (state_ != state::established) {
+        pair_.reset();
+        return nullptr;
+    }
+    return make_verbs_link(std::move(pair_), peer_terms_, role_);
+}
+
+void cm_handshake::settle(const error_code& ec) noexcept {
+    if (ec) {
+        failure_ = ec;
+        state_ = state::failed;
+    }
+}
+
+error_code cm_handshake::on_event(const cm_event& event) {
+    if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED && state_ == state::resolving_address) {
+        return on_address_resolved();
+    }
+    if (event.type == RDMA_CM_EVENT_ROUTE_RESOLVED && state_ == state::resolving_route) {
+        return on_route_resolved();
+    }
+    if (event.type == RDMA_CM_EVENT_ESTABLISHED && state_ == state::connecting) {
+        return on_established(event);
+    }
+    if (event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
+        return {};
+    }
+    return explain_event(event);
+}
+
+error_code cm_handshake::on_address_resolved() {
+    state_ = state::resolving_route;
+    return rdma_resolve_route(pair_->id(), resolve_timeout_ms) == 0
+               ? error_code{}
+               : call_failed("resolving the route");
+}
+
+error_code cm_handshake::on_route_resolved() {
+    state_ = state::connecting;
+    if (const error_code ec = equip()) {
+        return ec;
+    }
+    const auto offer = encode_terms(pair_->terms());
+    rdma_conn_param request = parameters(pair_->terms(), offer);
+    return rdma_connect(pair_->id(), &request) == 0 ? error_code{} : call_failed("connecting");
+}
+
+error_code cm_handshake::on_request(const cm_event& request) {
+    error_code ec = pair_->open(unique_cm_id(request.id));
+    if (!ec) {
+        peer_terms_ = decode_terms(request.private_data, ec);
+    }
+    if (!ec) {
+        buffers_.buffer_size = std::min(buffers_.buffer_size, peer_terms_.buffer_size);
+        ec = equip();
+    }
+    if (ec) {
+        return ec;
+    }
+    link_terms own = pair_->terms();
+    own.reads_issued = std::min(own.reads_issued, peer_terms_.reads_served);
+    own.reads_served = std::min(own.reads_served, peer_terms_.reads_issued);
+    const auto answer = encode_terms(own);
+    rdma_conn_param reply = parameters(own, answer);
+    return rdma_accept(pair_->id(), &reply) == 0 ? error_code{} : call_failed("accepting");
+}
+
+error_code cm_handshake::on_established(const cm_event& event) {
+    state_ = state::established;
+    error_code ec;
+    if (role_ == cm_role::active) {
+        peer_terms_ = decode_terms(event.private_data, ec);
+    }
+    return ec;
+}
+
+error_code cm_handshake::equip() {
+    error_code ec;
+    auto domain = domains_->domain_for(id(), ec);
+    return ec ? ec : pair_->equip(std::move(domain), buffers_);
+}
+
+error_code cm_handshake::explain_event(const cm_event& event) const {
+    std::string_view cause = "the connection failed";
+    switch (event.type) {
+        case RDMA_CM_EVENT_REJECTED:
+            if (const error_code reason = decode_refusal(event.private_data)) {
+                return reason;
+            }
+            cause = "nobody listens there, or the peer gave up";
+            break;
+        case RDMA_CM_EVENT_ADDR_ERROR:
+        case RDMA_CM_EVENT_ROUTE_ERROR:
+            cause = "no RDMA device here has a route to it";
+            break;
+        case RDMA_CM_EVENT_UNREACHABLE:
+            cause = "it does not answer";
+            break;
+        case RDMA_CM_EVENT_DEVICE_REMOVAL:
+            cause = "the RDMA device was removed";
+            break;
+        default:
+            break;
+    }
+    return make_error(error::connection_failed, "cannot connect to rdma://",
+                      describe_rdma_address(peer_), ": ", cause, " (", event.describe(), ')');
+}
+
+error_code cm_handshake::call_failed(std::string_view step) const {
+    const int failure = errno;
+    return system_failure(
+        error::connection_failed,
+        concat("cannot connect to rdma://", describe_rdma_address(peer_), ", when ", step),
+        failure);
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <memory>
+
+#include "transport/link.hpp"
+#include "transport/verbs/queue_pair.hpp"
+#include "transport/verbs/verbs_link.hpp"
+
+namespace millrace::detail {
+
+/// A listening id, on an event channel of its own.
+class cm_listener {
+public:
+    error_code open(sockaddr_storage address);
+
+    [[nodiscard]] int descriptor() const noexcept { return events_.descriptor(); }
+    [[nodiscard]] const sockaddr_storage& address() const noexcept { return address_; }
+
+    /// The next connection request, whose id the caller then owns.
+    std::optional<cm_event> next_request();
+
+private:
+    cm_channel events_;
+    unique_cm_id id_;
+    sockaddr_storage address_{};
+};
+
+/// Takes one connection through rdma_cm's events, from either side. It never waits: its owner
+/// calls `advance` when the descriptor is ready.
+class cm_handshake {
+public:
+    /// Starts connecting.
+    cm_handshake(std::shared_ptr<domain_source> domains, buffer_plan buffers,
+                 const sockaddr_storage& peer);
+
+    /// Accepts a connection request, or rejects it with the reason.
+    cm_handshake(std::shared_ptr<domain_source> domains, buffer_plan buffers,
+                 const cm_event& request);
+
+    void advance();
+
+    [[nodiscard]] bool over() const noexcept { return state_ >= state::established; }
+    [[nodiscard]] const error_code& failure() const noexcept { return failure_; }
+    [[nodiscard]] const sockaddr_storage& peer() const noexcept { return peer_; }
+
+    /// Until it is `over`.
+    [[nodiscard]] int descriptor() const noexcept { return pair_->cm_descriptor(); }
+    [[nodiscard]] const rdma_cm_id& id() const noexcept { return *pair_->id(); }
+
+    /// Once it is `over`: the link, or null if it failed.
+    std::unique_ptr<link> take_link();
+
+private:
+    enum class state : std::uint8_t {
+        resolving_address,
+        resolving_route,
+        connecting,
+        established,
+        failed,
+    };
+
+    error_code on_event(const cm_event& event);
+    error_code on_address_resolved();
+    error_code on_route_resolved();
+    error_code on_request(const cm_event& request);
+    error_code on_established(const cm_event& event);
+    error_code equip();
+    [[nodiscard]] error_code explain_event(const cm_event& event) const;
+    [[nodiscard]] error_code call_failed(std::string_view step) const;
+    void settle(const error_code& ec) noexcept;
+
+    std::shared_ptr<domain_source> domains_;
+    buffer_plan buffers_;
+    cm_role role_;
+    state state_;
+    sockaddr_storage peer_;
+    link_terms peer_terms_;
+    error_code failure_;
+    std::unique_ptr<queue_pair> pair_ = std::make_unique<queue_pair>();
+};
+
+}  // namespace millrace::detail

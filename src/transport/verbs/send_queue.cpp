@@ -1,0 +1,148 @@
+#include "transport/verbs/send_queue.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace millrace::detail {
+namespace {
+
+/// A SEND waits behind the READs before it, so this bounds how long a frame is held up. It is
+/// several times what a 400 Gb/s path holds.
+constexpr std::size_t most_read_bytes = 4 * mib;
+
+/// mlx5 returns a READ this short in its completion, for the CPU to copy, which device memory
+/// does not allow.
+constexpr std::size_t scattered_by_cpu = 64;
+
+// Completions come often enough to refill the pipeline before it runs dry.
+constexpr std::uint32_t small_reads_per_signal = 4;
+constexpr std::size_t large_read = 64 * kib;
+
+}  // namespace
+
+send_queue::send_queue(const queue_pair& pair, const link_terms& peer)
+    : qp_(pair.id()->qp),
+      buffer_key_(pair.buffers().key()),
+      inline_limit_(pair.inline_limit()),
+      // Fewer than half of the send buffers are ever left waiting for a later signal.
+      signal_interval_(pair.terms().window / 2),
+      read_depth_(std::min(pair.terms().reads_issued, peer.reads_served)),
+      largest_read_(std::min(pair.terms().largest_read, peer.largest_read)),
+      ledger_(pair.send_depth()),
+      chain_(ledger_.size()),
+      chain_memory_(ledger_.size()) {}
+
+ibv_send_wr& send_queue::add(ibv_wr_opcode opcode, const ibv_sge& memory,
+                             const entry& what) noexcept {
+    ledger_[added_ % ledger_.size()] = what;
+    chain_memory_[chained_] = memory;
+    ibv_send_wr& request = chain_[chained_];
+    request.wr_id = added_++;
+    request.next = nullptr;
+    request.sg_list = &chain_memory_[chained_];
+    request.num_sge = memory.length > 0 ? 1 : 0;  // Hardware takes a length of zero for 2 GiB.
+    request.opcode = opcode;
+    request.send_flags = 0;
+    if (chained_ > 0) {
+        chain_[chained_ - 1].next = &request;
+    }
+    ++chained_;
+    if (++unsignalled_ >= signal_interval_) {
+        signal(request);
+    }
+    return request;
+}
+
+void send_queue::signal(ibv_send_wr& request) noexcept {
+    request.send_flags |= IBV_SEND_SIGNALED;
+    unsignalled_ = 0;
+}
+
+void send_queue::add_batch(const std::byte* data, std::size_t size) noexcept {
+    const ibv_sge memory{address_of(data), static_cast<std::uint32_t>(size), buffer_key_};
+    ibv_send_wr& request = add(IBV_WR_SEND, memory, {.is_batch = true});
+    if (size <= inline_limit_) {
+        request.send_flags |= IBV_SEND_INLINE;
+    }
+}
+
+void send_queue::add_empty() noexcept {
+    add(IBV_WR_SEND, {}, {});
+}
+
+void send_queue::add_last(const std::byte* data) noexcept {
+    signal(add(IBV_WR_SEND, {address_of(data), 1, buffer_key_}, {}));
+}
+
+void send_queue::queue_read(std::span<const read_range> ranges, read_job& job) {
+    if (ranges.empty()) {
+        finished_.push_back(&job);
+    }
+    for (const read_range& range : ranges) {
+        waiting_.push_back({range, &range == &ranges.back() ? &job : nullptr});
+    }
+}
+
+std::size_t send_queue::next_chunk(std::size_t remaining) const noexcept {
+    if (remaining <= largest_read_) {
+        return remaining;
+    }
+    const bool short_tail = remaining - largest_read_ <= scattered_by_cpu;
+    return short_tail ? largest_read_ - scattered_by_cpu : largest_read_;
+}
+
+void send_queue::add_reads() noexcept {
+    ibv_send_wr* last = nullptr;
+    // A READ past the agreed depth would stall the SENDs behind it, and ends an iWARP connection.
+    while (!waiting_.empty() && reads_in_flight_ < read_depth_ &&
+           read_bytes_in_flight_ < most_read_bytes && has_room()) {
+        auto& [range, job] = waiting_.front();
+        const auto size = static_cast<std::uint32_t>(next_chunk(range.size));
+        read_job* const finishes = size == range.size ? job : nullptr;
+        last = &add(IBV_WR_RDMA_READ, {address_of(range.to), size, range.local_key},
+                    {.read_size = size, .finishes = finishes});
+        last->wr.rdma = {.remote_addr = range.from, .rkey = range.remote_key};
+        if (finishes != nullptr || size >= large_read || unsignalled_ >= small_reads_per_signal) {
+            signal(*last);
+        }
+        ++reads_in_flight_;
+        read_bytes_in_flight_ += size;
+        range.to += size;
+        range.from += size;
+        range.size -= size;
+        if (range.size == 0) {
+            waiting_.pop_front();
+        }
+    }
+    if (last != nullptr) {
+        signal(*last);
+    }
+}
+
+int send_queue::post() noexcept {
+    ibv_send_wr* refused = nullptr;
+    return std::exchange(chained_, 0) == 0 ? 0 : ibv_post_send(qp_, chain_.data(), &refused);
+}
+
+void send_queue::on_completion(std::uint64_t wr_id) {
+    for (; retired_ <= wr_id && retired_ < added_; ++retired_) {
+        const entry& done = ledger_[retired_ % ledger_.size()];
+        batches_done_ += done.is_batch ? 1 : 0;
+        reads_in_flight_ -= done.read_size > 0 ? 1 : 0;
+        read_bytes_in_flight_ -= done.read_size;
+        if (done.finishes != nullptr) {
+            finished_.push_back(done.finishes);
+        }
+    }
+}
+
+read_job* send_queue::take_finished() noexcept {
+    if (finished_.empty()) {
+        return nullptr;
+    }
+    read_job* const job = finished_.front();
+    finished_.pop_front();
+    return job;
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "transport/link.hpp"
+#include "transport/verbs/queue_pair.hpp"
+
+namespace millrace::detail {
+
+/// The send side of a queue pair: it chains requests, signals few of them, cuts reads into chunks
+/// and keeps its own account of what is outstanding.
+class send_queue {
+public:
+    send_queue(const queue_pair& pair, const link_terms& peer);
+
+    /// Whether a SEND may be added. One place more is always kept, for `add_last`.
+    [[nodiscard]] bool has_room() const noexcept { return added_ - retired_ + 1 < ledger_.size(); }
+
+    /// A SEND of the next send buffer.
+    void add_batch(const std::byte* data, std::size_t size) noexcept;
+
+    /// A SEND of nothing.
+    void add_empty() noexcept;
+
+    /// A SEND of one byte, whose completion makes the queue `idle`.
+    void add_last(const std::byte* data) noexcept;
+
+    /// Queues a read, for `add_reads` to start.
+    void queue_read(std::span<const read_range> ranges, read_job& job);
+
+    /// Adds as many chunks of the queued reads as may be in flight.
+    void add_reads() noexcept;
+
+    /// Forgets the reads that have not started.
+    void drop_reads() noexcept { waiting_.clear(); }
+
+    /// Hands the NIC all that was added, in one call. Returns an errno.
+    int post() noexcept;
+
+    /// A completion stands for its own request and every earlier one.
+    void on_completion(std::uint64_t wr_id);
+
+    /// The next job whose bytes are all in place, or null.
+    read_job* take_finished() noexcept;
+
+    [[nodiscard]] bool has_finished() const noexcept { return !finished_.empty(); }
+    [[nodiscard]] bool idle() const noexcept { return added_ == retired_; }
+    [[nodiscard]] bool can_read() const noexcept { return read_depth_ > 0; }
+
+    /// How many batches the NIC is done with.
+    [[nodiscard]] std::uint64_t batches_done() const noexcept { return batches_done_; }
+
+private:
+    struct entry {
+        bool is_batch = false;
+        std::uint32_t read_size = 0;
+        read_job* finishes = nullptr;
+    };
+
+    struct waiting_range {
+        read_range range;
+        read_job* finishes = nullptr;
+    };
+
+    ibv_send_wr& add(ibv_wr_opcode opcode, const ibv_sge& memory, const entry& what) noexcept;
+    void signal(ibv_send_wr& request) noexcept;
+    [[nodiscard]] std::size_t next_chunk(std::size_t remaining) const noexcept;
+
+    ibv_qp* qp_;
+    std::uint32_t buffer_key_;
+    std::uint32_t inline_limit_;
+    std::uint32_t signal_interval_;
+    std::uint32_t read_depth_;
+    std::uint32_t largest_read_;
+
+    std::vector<entry> ledger_;  ///< A ring, indexed by `wr_id`.
+    std::uint64_t added_ = 0;
+    std::uint64_t retired_ = 0;
+    std::uint64_t batches_done_ = 0;
+    std::uint32_t unsignalled_ = 0;
+
+    std::vector<ibv_send_wr> chain_;
+    std::vector<ibv_sge> chain_memory_;
+    std::size_t chained_ = 0;
+
+    std::deque<waiting_range> waiting_;
+    std::deque<read_job*> finished_;
+    std::uint32_t reads_in_flight_ = 0;
+    std::size_t read_bytes_in_flight_ = 0;
+};
+
+}  // namespace millrace::detail
