@@ -1,7 +1,11 @@
-# Settings for working on millrace itself. A project that includes millrace never sees them.
+# Settings for building millrace by itself. A project that includes millrace never sees them.
 
 option(MILLRACE_FAST_TOOLS "Use ccache, and mold or lld, where they are installed" OFF)
 set(MILLRACE_SANITIZE "" CACHE STRING "The sanitizers to build with, as -fsanitize= names them")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
 
 if(MILLRACE_FAST_TOOLS)
   find_program(MILLRACE_CCACHE ccache)

@@ -10,7 +10,25 @@ get_property(libraries GLOBAL PROPERTY millrace_layer_libraries)
 list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 
 add_library(millrace ${objects})
-add_library(millrace::millrace ALIAS millrace)
 target_compile_features(millrace PUBLIC cxx_std_20)
-target_include_directories(millrace PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_libraries(millrace PUBLIC Boost::headers Threads::Threads PRIVATE ${libraries})
+target_include_directories(millrace PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(millrace PUBLIC Boost::headers Threads::Threads)
+# Once installed, the same libraries go by the names that millrace-config.cmake finds.
+list(TRANSFORM libraries REPLACE ".+" "$<BUILD_INTERFACE:\\0>")
+target_link_libraries(millrace PRIVATE ${libraries})
+if(NOT BUILD_SHARED_LIBS)
+  foreach(library spdlog::spdlog PkgConfig::millrace_private ${CMAKE_DL_LIBS})
+    target_link_libraries(millrace INTERFACE $<INSTALL_INTERFACE:$<LINK_ONLY:${library}>>)
+  endforeach()
+endif()
+target_link_options(millrace PRIVATE $<$<NOT:$<BOOL:${MILLRACE_SANITIZE}>>:LINKER:--no-undefined>)
+millrace_install(millrace)
+
+# These are built on the library, not into it.
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/mpi/CMakeLists.txt)
+  add_subdirectory(mpi)
+endif()
+if(MILLRACE_BUILD_PROGRAMS AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tools/CMakeLists.txt)
+  add_subdirectory(tools)
+endif()
