@@ -42,5 +42,7 @@ MILLRACE_API bool operator==(const error_code& code, error kind) noexcept;
 
 }  // namespace millrace
 
+/// @cond
 template <>
 struct boost::system::is_error_code_enum<millrace::error> : std::true_type {};
+/// @endcond
