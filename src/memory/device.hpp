@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <millrace/detail/segment.hpp>
 #include <millrace/error.hpp>
@@ -94,6 +95,11 @@ public:
     /// `ordinal` is a GPU that the application already uses. Null on failure.
     virtual std::shared_ptr<void> pin_host(int ordinal, segment range, bool read_only,
                                            error_code& ec) = 0;
+
+    /// Unpinning waits for the application's kernels, which may be waiting for a message. This
+    /// calls `release`, which lets a pin go, when it will not wait: at once, or later on any
+    /// thread.
+    virtual void when_idle(const std::function<void()>& release) noexcept { release(); }
 
     virtual ipc_handle export_ipc(const memory_info& allocation, error_code& ec) = 0;
 

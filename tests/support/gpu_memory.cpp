@@ -22,8 +22,8 @@ namespace {
 
 using namespace detail;
 
-// wait_then_copy(flag, to, from, size), for one block: spins until *flag is not zero, then copies.
-// After 20 s it gives up, so that a deadlock fails a test and does not hang the GPU.
+// wait_then_copy(flag, to, from, size): spins until *flag is not zero, then copies.
+// After 20 s it faults, so that a deadlock fails a test and does not hang the GPU.
 constexpr const char* slow_kernel = R"(
 .version 6.0
 .target sm_50
@@ -37,15 +37,20 @@ constexpr const char* slow_kernel = R"(
     ld.param.u64 to, [p_to];
     ld.param.u64 from, [p_from];
     ld.param.u64 size, [p_size];
+    mov.u32 word, %tid.x;
+    setp.ne.u32 stop, word, 0;
+    @stop bra RELEASED;
     mov.u64 limit, %globaltimer;
     add.u64 limit, limit, 20000000000;
 WAIT:
     mov.u64 now, %globaltimer;
     setp.gt.u64 stop, now, limit;
-    @stop ret;
+    @stop trap;
     ld.volatile.u32 word, [flag];
     setp.eq.u32 stop, word, 0;
     @stop bra WAIT;
+RELEASED:
+    bar.sync 0;
     cvt.u64.u32 at, %tid.x;
     cvt.u64.u32 step, %ntid.x;
 COPY:
@@ -145,6 +150,18 @@ public:
             host_bytes_.assign(bytes.begin(), bytes.end());
             check(cudaLaunchHostFunc(stream_, write_on_host, this));
         }
+    }
+
+    void hold_whole_gpu() override {
+        check(cudaStreamSynchronize(stream_));
+        set_flag(0);
+        std::byte* flag = flag_.get();
+        std::size_t nothing = 0;
+        std::array<void*, 4> arguments{&flag, &nothing, &nothing, &nothing};
+        int processors = 0;
+        check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, 0));
+        MILLRACE_DRIVER(cuLaunchKernel, kernel_, 5 * static_cast<unsigned>(processors), 1, 1, 512,
+                        1, 1, 0, stream_, arguments.data(), nullptr);
     }
 
     void release() override { set_flag(1); }

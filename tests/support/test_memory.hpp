@@ -41,9 +41,12 @@ public:
 
     /// Queues a kernel that runs until `release`, and only then writes `bytes` to `to`. One at a
     /// time. Allocate before it and free after it: on a real GPU both may wait for the kernel,
-    /// which gives up after 20 s and writes nothing.
+    /// which faults after 20 s.
     virtual void hold(std::byte* to, std::span<const std::byte> bytes) = 0;
     void hold() { hold(nullptr, {}); }
+
+    /// As `hold`, with a kernel that leaves no room on the GPU for another.
+    virtual void hold_whole_gpu() { hold(); }
 
     /// Lets the kernel end, without waiting for it to.
     virtual void release() = 0;

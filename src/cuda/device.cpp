@@ -1,0 +1,202 @@
+#include <fcntl.h>
+
+#include <bit>
+#include <fstream>
+
+#include "base/error.hpp"
+#include "cuda/copier.hpp"
+#include "cuda/cuda.hpp"
+#include "cuda/gpu.hpp"
+
+namespace millrace::detail {
+namespace cuda {
+namespace {
+
+static_assert(sizeof(ipc_handle) == sizeof(CUipcMemHandle));
+
+constexpr unsigned context_sync_memops = 0x80;  // CU_CTX_SYNC_MEMOPS, from CUDA 12.1.
+
+/// Calls `action` with the GPU's context current, and returns the GPU if that succeeds.
+template <class Action>
+gpu* on_gpu(int ordinal, std::string_view what, error_code& ec, Action action) {
+    gpu* target = gpu::find(ordinal, ec);
+    if (target != nullptr) {
+        const context_scope scope(target->life().context);
+        ec = check(action(*target), what);
+    }
+    return ec ? nullptr : target;
+}
+
+/// Owns device addresses that `release`, which waits for running kernels, gives up.
+std::shared_ptr<std::byte> own(const gpu* owner, CUdeviceptr address,
+                               CUresult (*release)(CUdeviceptr)) {
+    if (owner == nullptr) {
+        return nullptr;
+    }
+    return {pointer_to(address), [life = owner->life(), address, release](std::byte*) {
+                gpu::when_idle([=] {
+                    if (life.alive()) {
+                        const context_scope scope(life.context);
+                        release(address);
+                    }
+                });
+            }};
+}
+
+/// The size of the GPU's second PCI region, through which other devices see its memory.
+std::size_t bar1_size(const gpu& target) {
+    std::array<char, 32> bus{};
+    cu().cuDeviceGetPCIBusId(bus.data(), bus.size(), target.handle());
+    std::ifstream regions(concat("/sys/bus/pci/devices/", lower_case(bus.data()), "/resource"));
+    std::uint64_t first = 0;
+    std::uint64_t last = 0;
+    std::uint64_t flags = 0;
+    // A 64-bit region takes two lines, of which the second is empty.
+    for (int found = 0; regions >> std::hex >> first >> last >> flags;) {
+        if (last > first && ++found == 2) {
+            return last - first + 1;
+        }
+    }
+    return 0;
+}
+
+class driver_device final : public device {
+public:
+    bool in_use() noexcept override {
+        // Relaxed: the flag only saves asking again.
+        if (int count = 0; !used_.load(std::memory_order_relaxed)) {
+            if (cu().cuDeviceGetCount(&count) != CUDA_SUCCESS) {
+                return false;
+            }
+            used_ = true;
+        }
+        return true;
+    }
+
+    memory_info classify(const void* address) noexcept override { return cuda::classify(address); }
+
+    // Either setting also waits for such copies as are already under way.
+    void synchronise_memops(const memory_info& allocation) noexcept override {
+        std::atomic<std::uint64_t>& seen =
+            synchronised_[allocation.buffer_id % synchronised_.size()];
+        if (on_host(allocation.kind) || seen == allocation.buffer_id) {
+            return;
+        }
+        error_code ignored;
+        on_gpu(allocation.ordinal, "order copies", ignored, [&](gpu&) {
+            if (allocation.kind != memory_kind::device_pooled) {
+                const unsigned on = 1;
+                return cu().cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                                                  allocation.base);
+            }
+            // VMM memory refuses the attribute, and pool memory ignores it.
+            unsigned flags = 0;
+            cu().cuCtxGetFlags(&flags);
+            return (flags & context_sync_memops) != 0 || cu().set_context_flags == nullptr
+                       ? CUDA_SUCCESS
+                       : cu().set_context_flags(flags | context_sync_memops);
+        });
+        seen = allocation.buffer_id;
+    }
+
+    std::unique_ptr<copier> make_copier(waker& wake) override { return cuda::make_copier(wake); }
+
+    std::shared_ptr<void> pin_host(int ordinal, segment range, bool read_only,
+                                   error_code& ec) override {
+        const unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
+                               (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
+        const gpu* owner =
+            on_gpu(ordinal, concat("pin ", format_bytes(range.size), " for the GPU"), ec,
+                   [&](gpu&) { return cu().cuMemHostRegister(range.data, range.size, flags); });
+        if (owner == nullptr) {
+            return nullptr;
+        }
+        return {range.data, [life = owner->life()](void* data) {
+                    if (life.alive()) {
+                        const context_scope scope(life.context);
+                        cu().cuMemHostUnregister(data);
+                    }
+                }};
+    }
+
+    void when_idle(const std::function<void()>& release) noexcept override {
+        gpu::when_idle(release);
+    }
+
+    ipc_handle export_ipc(const memory_info& allocation, error_code& ec) override {
+        CUipcMemHandle handle{};
+        on_gpu(allocation.ordinal, "export device memory", ec,
+               [&](gpu&) { return cu().cuIpcGetMemHandle(&handle, allocation.base); });
+        return std::bit_cast<ipc_handle>(handle);
+    }
+
+    std::shared_ptr<std::byte> import_ipc(int ordinal, const ipc_handle& handle,
+                                          error_code& ec) override {
+        CUdeviceptr base = 0;
+        const gpu* owner = on_gpu(ordinal, "map the peer's device memory", ec, [&](gpu&) {
+            return cu().cuIpcOpenMemHandle(&base, std::bit_cast<CUipcMemHandle>(handle),
+                                           CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+        });
+        return own(owner, base, cu().cuIpcCloseMemHandle);
+    }
+
+    unique_fd export_dmabuf(int ordinal, segment range, error_code& ec) override {
+        int fd = -1;
+        const gpu* owner = on_gpu(ordinal, "export a dma-buf", ec, [&](gpu& target) {
+            return target.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0
+                       ? CUDA_ERROR_NOT_SUPPORTED
+                       : cu().cuMemGetHandleForAddressRange(&fd, device_address(range.data),
+                                                            range.size,
+                                                            CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+        });
+        if (owner == nullptr) {
+            return {};
+        }
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+        return unique_fd(fd);
+    }
+
+    error_code flush_nic_writes(int ordinal) override {
+        error_code ec;
+        on_gpu(ordinal, "flush the NIC's writes", ec, [](gpu& target) {
+            return target.attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+                           CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER
+                       ? CUDA_SUCCESS
+                       : cu().cuFlushGPUDirectRDMAWrites(
+                             CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                             CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+        });
+        return ec;
+    }
+
+    std::shared_ptr<std::byte> allocate(int ordinal, std::size_t size, error_code& ec) override {
+        CUdeviceptr base = 0;
+        const gpu* owner = on_gpu(ordinal, concat("allocate ", format_bytes(size), " on the GPU"),
+                                  ec, [&](gpu&) { return cu().cuMemAlloc(&base, size); });
+        return own(owner, base, cu().cuMemFree);
+    }
+
+    std::size_t nic_window(int ordinal) override {
+        constexpr std::size_t smallest = 256 * mib;
+        constexpr std::size_t drivers_share = 32 * mib;
+        error_code ec;
+        const gpu* target = gpu::find(ordinal, ec);
+        return target == nullptr ? 0 : std::max(bar1_size(*target), smallest) - drivers_share;
+    }
+
+private:
+    std::atomic<bool> used_{false};
+    std::array<std::atomic<std::uint64_t>, 256> synchronised_{};  // Recent buffer IDs.
+};
+
+}  // namespace
+}  // namespace cuda
+
+device* cuda_device() noexcept {
+    // Never destroyed, since a context may be a static that outlives it.
+    static device* const only =
+        cuda::load_driver() ? new (std::nothrow) cuda::driver_device : nullptr;
+    return only;
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,5 @@
+#include "cuda/cuda.hpp"
+
+millrace::detail::device* millrace::detail::cuda_device() noexcept {
+    return nullptr;
+}
