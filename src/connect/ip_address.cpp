@@ -109,8 +109,10 @@ std::vector<ip_address> resolve_now(const std::string& host, std::uint16_t port,
         ec =
             make_error(error::invalid_address, "cannot resolve ", host, ": ", gai_strerror(result));
     }
-    std::ranges::stable_partition(found,
-                                  [](const ip_address& one) { return one.family() == AF_INET; });
+    const auto four = std::ranges::find(found, AF_INET, &ip_address::family);
+    if (four != found.end()) {
+        std::rotate(found.begin(), four, four + 1);
+    }
     return found;
 }
 

@@ -41,7 +41,7 @@ private:
     sockaddr_storage storage_{};
 };
 
-/// The addresses of `host`, IPv4 first. Unless it is numeric, this blocks on the name service.
+/// The addresses of `host`, led by an IPv4 one if there is any. A name blocks on the name service.
 std::vector<ip_address> resolve_now(const std::string& host, std::uint16_t port, error_code& ec);
 
 }  // namespace millrace::detail
