@@ -14,8 +14,6 @@ namespace {
 
 static_assert(sizeof(ipc_handle) == sizeof(CUipcMemHandle));
 
-constexpr unsigned context_sync_memops = 0x80;  // CU_CTX_SYNC_MEMOPS, from CUDA 12.1.
-
 /// Calls `action` with the GPU's context current, and returns the GPU if that succeeds.
 template <class Action>
 gpu* on_gpu(int ordinal, std::string_view what, error_code& ec, Action action) {
@@ -73,6 +71,14 @@ public:
         return true;
     }
 
+    std::optional<int> ordinal_in_use() override {
+        if (first_ordinal_ < 0 && in_use()) {
+            const std::vector<gpu*> active = gpu::find_active();
+            first_ordinal_ = active.empty() ? -1 : active.front()->ordinal();
+        }
+        return first_ordinal_ < 0 ? std::nullopt : std::optional<int>(first_ordinal_);
+    }
+
     memory_info classify(const void* address) noexcept override { return cuda::classify(address); }
 
     // Either setting also waits for such copies as are already under way.
@@ -83,18 +89,15 @@ public:
             return;
         }
         error_code ignored;
-        on_gpu(allocation.ordinal, "order copies", ignored, [&](gpu&) {
-            if (allocation.kind != memory_kind::device_pooled) {
-                const unsigned on = 1;
-                return cu().cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
-                                                  allocation.base);
+        on_gpu(allocation.ordinal, "order copies", ignored, [&](gpu& target) {
+            if (allocation.kind == memory_kind::device_pooled) {
+                // VMM memory refuses the attribute, and pool memory ignores it.
+                target.synchronise_all_memops();
+                return CUDA_SUCCESS;
             }
-            // VMM memory refuses the attribute, and pool memory ignores it.
-            unsigned flags = 0;
-            cu().cuCtxGetFlags(&flags);
-            return (flags & context_sync_memops) != 0 || cu().set_context_flags == nullptr
-                       ? CUDA_SUCCESS
-                       : cu().set_context_flags(flags | context_sync_memops);
+            const unsigned on = 1;
+            return cu().cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                                              allocation.base);
         });
         seen = allocation.buffer_id;
     }
@@ -186,6 +189,7 @@ public:
 
 private:
     std::atomic<bool> used_{false};
+    std::atomic<int> first_ordinal_{-1};
     std::array<std::atomic<std::uint64_t>, 256> synchronised_{};  // Recent buffer IDs.
 };
 

@@ -1,8 +1,11 @@
 #include "cuda/gpu.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
-#include <cstring>
+#include <cstdio>
+#include <thread>
 
 #include "base/log.hpp"
 #include "cuda/watcher.hpp"
@@ -31,6 +34,35 @@ void ask(const void* address, std::array<CUpointer_attribute, sizeof...(Values)>
                                 device_address(address));
 }
 
+/// CUDA describes `cudaHostAlloc` and `cudaHostRegister` memory alike. But the driver's own lies in
+/// whole 2 MiB blocks, each exactly one mapping of a device file. In doubt it is the application's.
+bool mapped_by_driver(const void* address) noexcept {
+    std::uintptr_t base = 0;
+    std::size_t size = 0;
+    ask(address, {CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE}, base,
+        size);
+    if ((base | size) % (2 * mib) != 0) {
+        return false;
+    }
+    std::array<char, 64> link{};
+    std::array<char, 32> file{};
+    (void)std::snprintf(link.data(), link.size(), "/proc/self/map_files/%zx-%zx", base,
+                        base + size);
+    const std::string_view name =
+        readlink(link.data(), file.data(), file.size() - 1) > 0 ? file.data() : "";
+    return name.starts_with("/dev/zero") || name.starts_with("/dev/nvidia");
+}
+
+memory_kind kind_of_host_memory(const void* address, std::uint64_t buffer_id) noexcept {
+    static std::array<std::atomic<std::uint64_t>, 1024> recent{};  // An ID, and the answer's bit.
+    std::atomic<std::uint64_t>& slot = recent[buffer_id % recent.size()];
+    std::uint64_t known = slot;
+    if (known / 2 != buffer_id) {
+        slot = known = buffer_id * 2 + (mapped_by_driver(address) ? 1 : 0);
+    }
+    return known % 2 != 0 ? memory_kind::pinned : memory_kind::host_registered;
+}
+
 }  // namespace
 
 memory_info classify(const void* address) noexcept {
@@ -50,7 +82,7 @@ memory_info classify(const void* address) noexcept {
     if (managed != 0) {
         info.kind = memory_kind::managed;
     } else if (type == CU_MEMORYTYPE_HOST) {
-        info.kind = memory_kind::host_registered;
+        info.kind = kind_of_host_memory(address, info.buffer_id);
     } else {
         info.kind = exportable != 0 ? memory_kind::device : memory_kind::device_pooled;
     }
@@ -139,6 +171,26 @@ void gpu::when_idle(const std::function<void()>& release) noexcept {
     if (!attempt()) {
         watch(nullptr, std::move(attempt));
     }
+}
+
+void gpu::synchronise_all_memops() {
+    constexpr unsigned sync_memops = 0x80;  // CU_CTX_SYNC_MEMOPS, from CUDA 12.1.
+    if (cu().set_context_flags == nullptr || memops_asked_) {
+        return;
+    }
+    // Setting the flag waits for everything. A copy under way ends soon; a kernel may never.
+    const auto deadline = std::chrono::steady_clock::now() + 100ms;
+    while (!idle() && std::chrono::steady_clock::now() < deadline) {
+        std::this_thread::yield();
+    }
+    when_idle([life = life_] {
+        if (unsigned flags = 0; life.alive()) {
+            const context_scope scope(life.context);
+            cu().cuCtxGetFlags(&flags);
+            cu().set_context_flags(flags | sync_memops);
+        }
+    });
+    memops_asked_ = true;
 }
 
 gpu::pinned_memory gpu::take_pinned(std::size_t size) {

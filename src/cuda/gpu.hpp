@@ -42,11 +42,15 @@ public:
     static void when_idle(const std::function<void()>& release) noexcept;
 
     [[nodiscard]] const context_life& life() const noexcept { return life_; }
+    [[nodiscard]] int ordinal() const noexcept { return ordinal_; }
     [[nodiscard]] CUdevice handle() const noexcept { return handle_; }
     [[nodiscard]] int attribute(CUdevice_attribute which) const noexcept;
 
     /// How many blocks of the kernel run at once.
     [[nodiscard]] unsigned most_blocks() const noexcept { return most_blocks_; }
+
+    /// Makes every "synchronous" copy in the context really synchronous.
+    void synchronise_all_memops();
 
     // The rest need the context to be current.
 
@@ -81,6 +85,7 @@ private:
     std::mutex idle_mutex_;
     event all_work_;
     bool all_work_recorded_ = false;
+    std::atomic<bool> memops_asked_{false};
 
     std::mutex kernel_mutex_;
     std::vector<std::byte> image_;

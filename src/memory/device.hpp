@@ -5,6 +5,7 @@
 #include <memory>
 #include <millrace/detail/segment.hpp>
 #include <millrace/error.hpp>
+#include <optional>
 #include <span>
 
 #include "base/unique_fd.hpp"
@@ -81,6 +82,11 @@ public:
     /// Whether the application has initialised the driver. Until it has, all memory is pageable
     /// and only `classify` and this may be called.
     [[nodiscard]] virtual bool in_use() noexcept = 0;
+
+    /// A GPU on which the application has a context, if there is one. It may always be called.
+    virtual std::optional<int> ordinal_in_use() {
+        return in_use() ? std::optional(0) : std::nullopt;
+    }
 
     /// Asks the driver, every time.
     virtual memory_info classify(const void* address) noexcept = 0;

@@ -214,6 +214,7 @@ TEST_CASE("a wait for a stream ends with its kernel, and holds up nothing", "[de
     rig.copier->await_stream(stream->handle(), wait);
 
     for (const auto& other : others) {
+        INFO("kind " << static_cast<int>(rig.gpu.classify(other.get()).kind));
         rig.gpu.synchronise_memops(rig.gpu.classify(other.get()));
         rig.copy(copy_direction::to_device, {{other.get(), host.get(), produced.size()}});
         rig.copy(copy_direction::on_device, {{other.get(), other.get() + 1024, 1024}});
