@@ -55,13 +55,15 @@ public:
 
     template <detail::const_buffers Buffers>
     status send(std::uint64_t tag, const Buffers& data, const transfer_options& how = {}) const {
-        return async_send(tag, data, how, use_request).wait();
+        return detail::request_access::keep_gathering(async_send(tag, data, how, use_request))
+            .wait();
     }
 
     template <detail::const_buffers Buffers>
     status send(std::uint64_t tag, const Buffers& data, const transfer_options& how,
                 error_code& ec) const {
-        return async_send(tag, data, how, use_request).wait(ec);
+        return detail::request_access::keep_gathering(async_send(tag, data, how, use_request))
+            .wait(ec);
     }
 
     template <detail::const_buffers Buffers>
@@ -119,7 +121,8 @@ private:
 
 template <>
 struct detail::result_of<endpoint> {
-    MILLRACE_API static endpoint take(completion& done, const std::shared_ptr<core>& owner);
+    MILLRACE_API static endpoint take(completion& done,
+                                      const std::shared_ptr<core>& owner) noexcept;
 };
 
 }  // namespace millrace

@@ -55,13 +55,13 @@ public:
 private:
     friend struct detail::result_of<message>;
 
-    std::shared_ptr<detail::mailbox> state_;
+    std::shared_ptr<detail::source> state_;
     status header_;
 };
 
 template <>
 struct detail::result_of<message> {
-    MILLRACE_API static message take(completion& done, const std::shared_ptr<core>& owner);
+    MILLRACE_API static message take(completion& done, const std::shared_ptr<core>& owner) noexcept;
 };
 
 }  // namespace millrace

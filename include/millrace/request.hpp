@@ -57,6 +57,8 @@ public:
     bool test() noexcept {
         if (!done()) {
             detail::drive_once(*state_->owner);
+        } else if (state_ != nullptr) {
+            detail::end_gathering(*state_);
         }
         return done();
     }
@@ -106,6 +108,8 @@ private:
         if (!done()) {
             detail::request_base* const self = state_;
             detail::drive_until_any({&self, 1}, limit);
+        } else if (state_ != nullptr) {
+            detail::end_gathering(*state_);
         }
     }
 
@@ -121,6 +125,14 @@ struct detail::request_access {
     static request_state<Result>*& state(basic_request<Result>& of) noexcept {
         return of.state_;
     }
+
+    /// Lets a blocking send leave its frame in the batch, which goes out within a millisecond.
+    static request keep_gathering(request send) noexcept {
+        if (send.done()) {
+            send.state_->gathered = false;
+        }
+        return send;
+    }
 };
 
 /// Waits for every request in a range, and then reports the first error in it.
@@ -135,6 +147,7 @@ void wait_all(Requests&& requests, error_code& ec) {
         if (!state->done()) {
             detail::drive_until_any({&state, 1}, std::nullopt);
         }
+        detail::end_gathering(*state);
         if (state->error && !ec) {
             ec = state->error;
         }
@@ -162,6 +175,7 @@ std::size_t wait_any(Requests&& requests) {
             if (state != nullptr && !state->reported) {
                 if (state->done()) {
                     state->reported = true;
+                    detail::end_gathering(*state);
                     return index;
                 }
                 if (collect) {

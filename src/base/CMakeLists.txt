@@ -1,3 +1,3 @@
 millrace_add_layer(base
-  SOURCES error.cpp fallbacks.cpp log.cpp names.cpp settings.cpp text.cpp
+  SOURCES blocks.cpp error.cpp fallbacks.cpp log.cpp names.cpp settings.cpp text.cpp
   LIBRARIES spdlog::spdlog)

@@ -23,6 +23,9 @@ struct completion {
     completion* next = nullptr;
     pending* work = nullptr;
     time_point deadline = never;
+
+    /// The send has completed, but its frame waits in the link for others to join it.
+    bool gathered = false;
 };
 
 }  // namespace millrace::detail

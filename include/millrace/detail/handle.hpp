@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <millrace/detail/blocks.hpp>
 #include <millrace/detail/completion.hpp>
 #include <millrace/detail/segment.hpp>
 #include <millrace/match.hpp>
@@ -29,13 +30,20 @@ private:
 
 inline constexpr int any_rank = -1;
 
-/// A handle that messages can be received from. Only a communicator looks at `rank`.
-class MILLRACE_API mailbox : public handle {
+/// A handle that can be received from. Only a communicator looks at `rank`.
+class MILLRACE_API source : public handle {
 public:
     using handle::handle;
 
     virtual void receive(completion& done, int rank, match tags, segments room,
                          const transfer_options& how) = 0;
+};
+
+/// A source of many messages, which can be searched.
+class MILLRACE_API mailbox : public source {
+public:
+    using source::source;
+
     virtual void probe(completion& done, int rank, match tags, const transfer_options& how) = 0;
     virtual std::optional<status> peek(int rank, match tags) = 0;
 };
@@ -71,9 +79,5 @@ MILLRACE_API void cancel(core& owner, completion& done) noexcept;
 
 /// Completes an operation that was started on an empty handle.
 MILLRACE_API void reject_empty_handle(completion& done) noexcept;
-
-/// Small blocks from a per-thread cache, so that a steady stream of operations allocates nothing.
-MILLRACE_API void* allocate_block(std::size_t size);
-MILLRACE_API void free_block(void* block, std::size_t size) noexcept;
 
 }  // namespace millrace::detail

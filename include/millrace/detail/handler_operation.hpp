@@ -176,12 +176,13 @@ private:
         }
         Handler handler(std::move(handler_));
         const auto running = std::move(work_);
-        const error_code ec = error;
         if constexpr (std::is_void_v<Result>) {
+            const error_code ec = error;
             release(this, boost::asio::get_associated_allocator(handler));
             std::move(handler)(ec);
         } else {
             Result value = result_of<Result>::take(*this, owner);
+            const error_code ec = error;
             release(this, boost::asio::get_associated_allocator(handler));
             std::move(handler)(ec, std::move(value));
         }

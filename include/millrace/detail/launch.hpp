@@ -40,7 +40,7 @@ basic_request<Result> start_request(State* state, const Args&... args) {
     } else {
         Start{}(*state, *done, args...);
         // Most small sends have completed by now, and spare the cost of sharing the core.
-        if (request_state<Result>::yields_handle || !done->done()) {
+        if (request_state<Result>::yields_handle || !done->done() || done->gathered) {
             done->owner = state->owner();
         }
     }
@@ -103,7 +103,7 @@ struct start_send {
 
 struct start_receive {
     template <class Buffers>
-    void operator()(mailbox& from, completion& done, int rank, match tags, const Buffers& room,
+    void operator()(source& from, completion& done, int rank, match tags, const Buffers& room,
                     const transfer_options& how) const {
         with_segments(room, [&](segments list) { from.receive(done, rank, tags, list, how); });
     }

@@ -15,14 +15,11 @@ namespace millrace::detail {
 struct request_base : completion {
     enum class stage : std::uint8_t { pending, done, detached };
 
-    std::shared_ptr<core> owner;
     std::atomic<stage> progress{stage::pending};
     bool reported = false;  ///< `wait_any` has returned it.
+    std::shared_ptr<core> owner;
 
-    // Acquire: pairs with the delivery, which publishes the result and the received bytes.
-    [[nodiscard]] bool done() const noexcept {
-        return progress.load(std::memory_order_acquire) == stage::done;
-    }
+    [[nodiscard]] bool done() const noexcept { return progress == stage::done; }
 };
 
 template <class Result>
@@ -73,6 +70,17 @@ MILLRACE_API void drive_once(core& owner) noexcept;
 /// Runs the engine, spinning and then sleeping, until one of `requests` is done or time is up.
 MILLRACE_API void drive_until_any(std::span<request_base* const> requests,
                                   std::optional<std::chrono::nanoseconds> limit) noexcept;
+
+/// Sends the frames that have gathered in the links, if any have.
+MILLRACE_API void flush_gathered(core& owner) noexcept;
+
+/// A caller that waits on a completed send has nothing more to add to its batch.
+inline void end_gathering(request_base& completed) noexcept {
+    if (completed.gathered) {
+        completed.gathered = false;
+        flush_gathered(*completed.owner);
+    }
+}
 
 [[noreturn]] MILLRACE_API void throw_error(const error_code& code);
 

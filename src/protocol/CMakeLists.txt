@@ -1,0 +1,3 @@
+millrace_add_layer(protocol SOURCES
+  arrival.cpp buffer_list.cpp connection.cpp engine.cpp fetch.cpp inbound.cpp inbox.cpp lifetime.cpp
+  match_queues.cpp matcher.cpp operation.cpp outbound.cpp outbox.cpp staging.cpp transfer.cpp)

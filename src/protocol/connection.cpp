@@ -1,0 +1,229 @@
+#include "protocol/connection.hpp"
+
+#include "protocol/engine.hpp"
+
+// A connection's frames and polling. lifetime.cpp has how it ends.
+
+namespace millrace::detail {
+namespace {
+
+/// An honest peer is owed at most an answer or two for each message that either side has open.
+constexpr std::size_t most_waiting_controls = 4 * std::size_t{inbox::most_announcements};
+
+}  // namespace
+
+connection::connection(engine& owner, endpoint_id id) noexcept
+    : out(*this), in(*this, owner), owner_(owner), id_(id) {}
+
+void connection::attach(std::unique_ptr<link> carrier, const greeting& peer,
+                        std::string address) noexcept {
+    if (closed_ || failure_) {
+        return;
+    }
+    link_ = std::move(carrier);
+    traits_ = link_->traits();
+    peer_rank_ = peer.rank;
+    address_ = std::move(address);
+    sound_ = true;
+    out.open(peer.receive_window, peer.max_announcements);
+    touch();
+}
+
+void connection::send(completion& done, std::uint32_t space, int rank, std::uint64_t tag,
+                      buffer_list&& data, const conditions& how) {
+    done.result = {tag, data.size(), id_, rank, {}};
+    if (closer_ != closer::nobody || closed_) {
+        owner_.completions.complete(done, ending_ ? ending_ : error::closed);
+        return;
+    }
+    touch();
+    out.send(done, space, std::move(data), how);
+}
+
+void connection::commit(std::size_t size) {
+    link_->commit(size);
+    note_unflushed();
+}
+
+void connection::note_unflushed() noexcept {
+    ++frames_sent_;
+    if (!std::exchange(needs_flush_, true)) {
+        owner_.needs_attention(*this);
+    }
+}
+
+void connection::post(const wire::control& frame) noexcept {
+    if (!sound_ || said_goodbye_) {
+        return;
+    }
+    touch();
+    guarded([&] {
+        if (std::byte* room = reserve(sizeof frame)) {
+            wire::put(room, frame);
+            commit(sizeof frame);
+            return;
+        }
+        if (!controls_) {
+            controls_ = std::make_unique<std::deque<wire::control>>();
+        }
+        controls_->push_back(frame);
+        if (controls_->size() > most_waiting_controls) {
+            violation("it keeps asking and reads no answers");
+        }
+    });
+}
+
+bool connection::send_controls() {
+    for (; !controls_->empty(); controls_->pop_front()) {
+        std::byte* room = link_->reserve(sizeof(wire::control));
+        if (room == nullptr) {
+            return false;
+        }
+        wire::put(room, controls_->front());
+        commit(sizeof(wire::control));
+    }
+    controls_.reset();
+    return true;
+}
+
+bool connection::send_stream(const wire::control& header, segments payload) {
+    if (controls_ && !send_controls()) {
+        return false;
+    }
+    link_->send_stream(std::as_bytes(std::span(&header, 1)), payload);
+    note_unflushed();
+    return true;
+}
+
+void connection::read(std::span<const read_range> ranges,
+                      const std::shared_ptr<shared_block>& block, read_job& job) {
+    link_->read(ranges, block, job);
+    note_unflushed();
+}
+
+void connection::flush() {
+    needs_flush_ = false;
+    link_->flush();
+}
+
+void connection::flush_unless_gathering() noexcept {
+    if (failure_) {
+        tear_down(failure_);
+    } else if (sound_ && needs_flush_ && !gathering_) {
+        guarded([this] { flush(); });
+        gathering_ = traits_.gathers;
+    }
+}
+
+void connection::wake(bool signalled) noexcept {
+    recently_busy_ = true;
+    if (closed_ || list_hook<awake>::linked()) {
+        return;
+    }
+    owner_.keep_awake(*this);
+    if (std::exchange(armed_, false)) {
+        guarded([&] { link_->disarm(signalled); });
+    }
+}
+
+bool connection::poll() noexcept {
+    bool progress = false;
+    const std::uint64_t sent_before = frames_sent_;
+    guarded([&] {
+        if (!sound_) {
+            return;
+        }
+        if (needs_flush_) {
+            flush();
+        }
+        progress = link_->poll(*this);
+        if (sound_ && controls_) {
+            send_controls();
+        }
+        if (sound_ && in.has_backlog()) {
+            progress = in.pump() || progress;
+        }
+        if (sound_ && out.has_backlog()) {
+            progress = out.pump() || progress;
+        }
+    });
+    if (closer_ != closer::nobody || handles_ == 0 || failure_) [[unlikely]] {
+        progress = advance_close() || progress;
+    }
+    if (sound_ && needs_flush_) {
+        guarded([this] { flush(); });
+    }
+    gathering_ = false;
+    progress = progress || frames_sent_ != sent_before;
+    recently_busy_ = recently_busy_ || progress;
+    return progress;
+}
+
+bool connection::arm() noexcept {
+    if (sound_) {
+        guarded([this] { armed_ = !needs_flush_ && link_->arm(); });
+        if (!armed_) {
+            return false;
+        }
+        if (const error_code ec = owner_.watcher.watch(*this)) {
+            armed_ = false;
+            fail(ec);
+        }
+    }
+    if (failure_) {
+        return false;
+    }
+    list_hook<awake>::unlink();
+    return true;
+}
+
+bool connection::on_frame(frame_view frame) {
+    heard_ = true;
+    const auto kind = frame.empty() ? wire::type{} : static_cast<wire::type>(frame[0]);
+    if (!sound_) {
+        return false;
+    }
+    if (kind != wire::type::eager && kind != wire::type::announce) {
+        on_control(frame);
+    } else if (heard_closing_) {
+        violation("it sent a message after closing");
+    } else if (kind == wire::type::eager) {
+        in.on_eager(frame);
+    } else {
+        in.on_announce(frame);
+    }
+    return sound_;
+}
+
+void connection::on_control(frame_view frame) {
+    wire::control header;
+    if (!wire::take(frame, header) || header.kind < wire::type::ready ||
+        header.kind > wire::type::goodbye ||
+        (!frame.empty() && header.kind != wire::type::data && header.kind != wire::type::offer)) {
+        violation("it sent a frame of an unknown type or the wrong length");
+    } else if (header.kind <= wire::type::starved) {
+        in.on_control(header, frame);
+    } else if (header.kind <= wire::type::credit) {
+        out.on_control(header);
+    } else if (header.kind == wire::type::ping) {
+        post({.kind = wire::type::pong});
+    } else if (header.kind == wire::type::closing) {
+        on_peer_closing();
+    } else if (header.kind == wire::type::goodbye) {
+        heard_goodbye_ = true;
+    }
+}
+
+void connection::on_stream_sent() {
+    heard_ = true;
+    out.on_stream_sent();
+}
+
+void connection::on_stream_received() {
+    heard_ = true;
+    if (sound_) {
+        in.on_stream_received();
+    }
+}
+
+}  // namespace millrace::detail

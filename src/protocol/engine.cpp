@@ -1,0 +1,244 @@
+#include "protocol/engine.hpp"
+
+#include <atomic>
+
+#include "base/log.hpp"
+
+namespace millrace::detail {
+namespace {
+
+std::atomic<std::uint64_t> next_endpoint_id{1};
+
+/// What is kept for endpoints that are gone, in case a wildcard receive asks for it.
+constexpr std::size_t most_orphaned_bytes = 32 * mib;
+
+}  // namespace
+
+engine::engine(const settings& given, device* driver, registration_cache& registrations,
+               fallback_log& notes, waker& wake, link_watcher& descriptors)
+    : limits(given),
+      gpu(driver),
+      cache(registrations),
+      fallbacks(notes),
+      watcher(descriptors),
+      receive_budget(given.receive_budget),
+      blocks(registrations, wake),
+      staging(blocks, registrations),
+      waker_(wake) {}
+
+engine::~engine() {
+    abort_all();
+    for (const auto& [id, each] : connections_) {
+        each->in.drop_unmatched();
+    }
+}
+
+connection& engine::open() {
+    const endpoint_id id{next_endpoint_id++};
+    connection& made =
+        *connections_.emplace(id, std::make_unique<connection>(*this, id)).first->second;
+    made.add_handle();
+    ++open_connections_;
+    return made;
+}
+
+connection* engine::find(endpoint_id id) const noexcept {
+    const auto found = connections_.find(id);
+    return found == connections_.end() ? nullptr : found->second.get();
+}
+
+greeting engine::own_greeting() const noexcept {
+    return {limits.receive_window, inbox::most_announcements, -1};
+}
+
+copier& engine::gpu_work() {
+    if (!copier_) {
+        copier_ = gpu->make_copier(waker_);
+    }
+    gpu_armed_ = false;
+    return *copier_;
+}
+
+bool engine::poll() noexcept {
+    bool progress = false;
+    const auto poll_gpu = [&] {
+        if (gpu_busy() && copier_->poll()) {
+            gpu_armed_ = false;
+            progress = true;
+        }
+    };
+    // Before, so that what it finished goes out now; and after, to submit what has come in.
+    poll_gpu();
+    // A connection leaves the list only in its own turn, and others join at the end.
+    for (connection& each : awake_) {
+        progress = each.poll() || progress;
+    }
+    if (progress) {
+        poll_gpu();
+    }
+    return progress;
+}
+
+void engine::settle_now() noexcept {
+    while (std::exchange(unsettled_, false)) {
+        while (!unflushed_.empty()) {
+            unflushed_.pop_front().flush_unless_gathering();
+        }
+        while (!retired_.empty()) {
+            retired_.pop_front().retire();
+        }
+        while (!unwanted_.empty()) {
+            dispose(unwanted_.pop_front());
+        }
+    }
+}
+
+void engine::retire(transfer& ended) noexcept {
+    decltype(retired_)::remove(ended);
+    retired_.push_back(ended);
+    unsettled_ = true;
+}
+
+void engine::on_closed(connection& which) noexcept {
+    --open_connections_;
+    completions.deadlines_changed = true;  // The pings may no longer be needed.
+    on_unwanted(which);
+}
+
+void engine::on_unwanted(connection& which) noexcept {
+    if (which.closed() && !which.held() && !decltype(unwanted_)::holds(which)) {
+        unwanted_.push_back(which);
+        unsettled_ = true;
+    }
+}
+
+void engine::dispose(connection& which) noexcept {
+    if (which.held()) {
+        return;
+    }
+    if (!which.in.admitted()) {
+        which.in.drop_unmatched();
+    }
+    if (const auto known = orphans_.find(which.id()); known != orphans_.end()) {
+        orphaned_bytes_ -= known->second;
+        orphans_.erase(known);
+    }
+    if (!which.referenced()) {
+        connections_.erase(which.id());
+        return;
+    }
+    try {
+        const std::size_t cost = sizeof(connection) + which.in.held();
+        orphans_.emplace(which.id(), cost);
+        orphaned_bytes_ += cost;
+    } catch (const std::bad_alloc&) {
+        which.in.drop_unmatched();
+    }
+    while (orphaned_bytes_ > most_orphaned_bytes) {
+        connection& oldest = *find(orphans_.begin()->first);
+        log(log_level::warning, "dropping unreceived messages from ", oldest.remote_address(),
+            ": its endpoint is gone, and more than 32 MiB of such messages are waiting");
+        oldest.in.drop_unmatched();
+        orphaned_bytes_ -= orphans_.begin()->second;
+        orphans_.erase(orphans_.begin());
+    }
+}
+
+void engine::advance_clock(time_point now) noexcept {
+    completions.expire(now);
+    if (now >= next_liveness_tick_) {
+        next_liveness_tick_ = never;
+        for (const auto& [id, each] : connections_) {
+            each->on_liveness_tick();
+        }
+    }
+    start_liveness(now);
+}
+
+void engine::start_liveness(time_point now) noexcept {
+    if (next_liveness_tick_ == never && limits.peer_timeout.count() != 0) {
+        next_liveness_tick_ =
+            now + std::chrono::nanoseconds(limits.peer_timeout) / connection::ticks_per_timeout;
+    }
+}
+
+time_point engine::next_timer(time_point now) noexcept {
+    if (std::any_of(connections_.begin(), connections_.end(),
+                    [](const auto& each) { return each.second->awaits_peer(); })) {
+        start_liveness(now);
+    } else {
+        next_liveness_tick_ = never;
+    }
+    completions.deadlines_changed = false;
+    return std::min(completions.next_deadline(), next_liveness_tick_);
+}
+
+bool engine::has_sleepers() noexcept {
+    std::size_t polled = 0;
+    for ([[maybe_unused]] const connection& each : awake_) {
+        ++polled;
+    }
+    return polled < open_connections_;
+}
+
+void engine::cool() noexcept {
+    for (connection& each : awake_) {
+        if (!each.was_busy() && !each.poll()) {
+            each.arm();
+        }
+    }
+}
+
+bool engine::rest() noexcept {
+    settle();
+    if (poll() || unsettled_ || !registrations_.empty()) {
+        return false;
+    }
+    for (connection& each : awake_) {
+        if (!each.arm()) {
+            return false;
+        }
+    }
+    gpu_armed_ = gpu_armed_ || !gpu_busy() || copier_->arm();
+    return gpu_armed_;
+}
+
+void engine::on_woken() noexcept {
+    gpu_armed_ = false;
+    for (const std::uint64_t block : blocks.take_dead()) {
+        for (const auto& [id, each] : connections_) {
+            if (each->sound() && each->traits().maps) {
+                connection& peer = *each;
+                peer.touch();
+                peer.guarded([&] { peer.carrier().unshare(block); });
+            }
+        }
+    }
+}
+
+void engine::begin_shutdown() noexcept {
+    refusal_ = error::closed;
+    matching.withdraw_unbound([](const match_key&) { return true; }, operation_aborted());
+    for (const auto& [id, each] : connections_) {
+        each->close();
+        each->out.fail_queued(operation_aborted());
+        each->in.fail_receives(operation_aborted());
+        each->in.refuse_announcements(true);
+    }
+}
+
+void engine::abort_all() noexcept {
+    for (const auto& [id, each] : connections_) {
+        each->abort();
+    }
+    for (transfer& each : transfers_) {
+        each.abandon();
+    }
+}
+
+void engine::finish_shutdown() noexcept {
+    copier_.reset();
+    staging.clear();
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+
+#include "protocol/match_queues.hpp"
+
+namespace millrace::detail {
+
+/// Pairs messages with receives, and starts the bytes moving when it does.
+class matcher {
+public:
+    explicit matcher(engine& owner) noexcept : owner_(owner) {}
+    matcher(const matcher&) = delete;
+    matcher& operator=(const matcher&) = delete;
+    ~matcher() { unmatched_.drop(nullptr); }
+
+    // For these two, `from` is the endpoint that `wanted` names, if it names one. If nothing that
+    // has arrived matches and `refusal` is set, they fail with it instead of waiting. They throw
+    // only before they have taken `done`.
+
+    void receive(completion& done, const match_key& wanted, connection* from, buffer_list&& room,
+                 const conditions& how, const error_code& refusal);
+    void probe(completion& done, const match_key& wanted, connection* from, const conditions& how,
+               const error_code& refusal);
+
+    [[nodiscard]] std::optional<status> peek(const match_key& wanted) noexcept;
+
+    /// Receives a message that a probe claimed. `message` is left alone if this throws.
+    void receive(completion& done, arrival::pointer& message, buffer_list&& room,
+                 const conditions& how);
+
+    /// Fails a receive that is still posted.
+    void withdraw(receive_operation& receive, const error_code& why) noexcept;
+
+    /// Fails the receives that name no endpoint and whose key `chosen` accepts.
+    template <class Predicate>
+    void withdraw_unbound(Predicate chosen, const error_code& why) noexcept {
+        for (operation& each : unbound_) {
+            auto& receive = static_cast<receive_operation&>(each);
+            if (chosen(receive.key())) {
+                withdraw(receive, why);
+            }
+        }
+    }
+
+    /// Whether a communicator's receive is posted, which depends on any of its ranks.
+    [[nodiscard]] bool awaits_ranks() const noexcept { return awaiting_ranks_ != 0; }
+
+    void on_eager(connection& from, const wire::envelope& to, frame_view payload);
+    void on_arrival(arrival::pointer message);
+
+    [[nodiscard]] unmatched_messages& unmatched() noexcept { return unmatched_; }
+
+private:
+    void post(std::unique_ptr<receive_operation> receive, const conditions& how);
+    void unpost(receive_operation& receive) noexcept;
+    void accept(completion& done, arrival& message, buffer_list&& room, const conditions& how);
+
+    engine& owner_;
+    posted_receives posted_;
+    unmatched_messages unmatched_;
+    intrusive_list<operation> unbound_;
+    std::size_t awaiting_ranks_ = 0;
+};
+
+}  // namespace millrace::detail

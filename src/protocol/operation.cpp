@@ -1,0 +1,78 @@
+#include "protocol/operation.hpp"
+
+#include "protocol/engine.hpp"
+#include "protocol/inbound.hpp"
+#include "protocol/outbound.hpp"
+
+namespace millrace::detail {
+
+operation::operation(completion& result, buffer_list&& bytes) noexcept
+    : pending(result), buffer(std::move(bytes)) {}
+
+operation::~operation() = default;
+
+void operation::finish(engine& owner, const error_code& ec) noexcept {
+    list_hook<>::unlink();
+    if (moving) {
+        moving->end(ec);
+        return;
+    }
+    owner.completions.complete(done, ec);
+    delete this;
+}
+
+send_operation::send_operation(completion& result, buffer_list&& bytes, connection& to,
+                               std::uint32_t in_space) noexcept
+    : operation(result, std::move(bytes)), space(in_space), peer(to) {
+    peer.retain();
+}
+
+send_operation::~send_operation() {
+    peer.release();
+}
+
+void send_operation::cancel(const error_code& why) noexcept {
+    peer.out.withdraw(*this, why);
+}
+
+void send_operation::abandon() noexcept {
+    if (progress == stage::queued) {
+        cancel(operation_aborted());
+    } else if (progress != stage::ended) {
+        peer.abort();
+    }
+}
+
+outbound& send_operation::supplier() {
+    if (!moving) {
+        moving = std::make_unique<outbound>(*this);
+    }
+    return static_cast<outbound&>(*moving);
+}
+
+receive_operation::receive_operation(completion& result, buffer_list&& room, engine& in,
+                                     const match_key& accepts, connection* from) noexcept
+    : operation(result, std::move(room)), owner(in), peer(from), key_(accepts) {}
+
+void receive_operation::cancel(const error_code& why) noexcept {
+    if (list_hook<>::linked()) {
+        owner.matching.withdraw(*this, why);
+    }
+}
+
+void receive_operation::abandon() noexcept {
+    if (list_hook<>::linked()) {
+        cancel(operation_aborted());
+    } else {
+        moving->abandon();
+    }
+}
+
+inbound& receive_operation::fetcher() {
+    if (!moving) {
+        moving = std::make_unique<inbound>(*this);
+    }
+    return static_cast<inbound&>(*moving);
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <list>
+#include <vector>
+
+#include "protocol/staging.hpp"
+#include "protocol/transfer.hpp"
+
+namespace millrace::detail {
+
+/// The sender's end of a rendezvous: it supplies the ranges that the receiver wants, piece by
+/// piece. It also brings a small device message to the host, to be sent eagerly.
+class outbound final : public transfer {
+public:
+    /// What a turn came to.
+    enum class outcome : std::uint8_t {
+        finished,  ///< Nothing is left to supply.
+        waiting,   ///< On its own copies or registration, so the next message may go.
+        blocked,   ///< On something that the next message needs too.
+    };
+
+    explicit outbound(send_operation& of);
+    ~outbound() override;
+
+    void download();
+    [[nodiscard]] bool downloading() const noexcept { return download_.open_jobs != 0; }
+    [[nodiscard]] const std::byte* downloaded() const noexcept { return payload_; }
+
+    /// The place of the whole buffer and the way to reach it, if that needs no slow work; or 0.
+    std::uint8_t offer_whole(wire::place& where);
+
+    void on_want(const wire::control& frame);
+    void on_taken(const wire::control& frame);
+
+    /// The link has finished with this message's stream, or has been shut.
+    void on_stream_ended() noexcept;
+
+    /// Supplies what it can, copying no more than `budget` bytes, which it reduces.
+    outcome advance(std::size_t& budget);
+
+private:
+    struct range {
+        std::size_t offset;
+        std::size_t size;
+        std::uint8_t reach;
+        bool for_device;
+    };
+
+    /// Part of the message that holds a chunk or registrations until the receiver has it.
+    struct piece final : gpu_step {
+        enum class stage : std::uint8_t { filling, filled, streaming, offered };
+
+        piece(outbound& of, const range& covers) noexcept : gpu_step(of), rest(covers) {}
+        void on_finished() override;
+
+        range rest;  ///< Still to be supplied; once offered, what was.
+        std::size_t start = rest.offset;
+        stage progress = stage::filling;
+        staging_pool::chunk chunk;
+        pin_set pins;
+    };
+
+    struct download_step final : gpu_step {
+        using gpu_step::gpu_step;
+        void on_finished() override {}  // The connection is awake, and sends it in its turn.
+    };
+
+    void resume() override;
+    [[nodiscard]] bool needs_link() const noexcept override;
+    void fail_alone(const error_code& ec) noexcept override;
+
+    // Each takes what it supplied off the front of `wanted`, and returns false if it cannot go on.
+    bool supply_next(range& wanted, std::size_t& budget);
+    bool offer_in_place(range& wanted, std::uint8_t reach);
+    bool stage(range& wanted, std::size_t& budget);
+    bool send_bytes(range& wanted, piece* staged, std::size_t& budget);
+
+    bool supply_staged(piece& staged, std::size_t& budget);
+    bool locate(extent& part, std::uint8_t reach, pin_set& pins, wire::place& where,
+                pinning& state);
+    bool send_offer(wire::control header, std::span<const wire::place> places);
+    void join_line();
+
+    send_operation& send_;
+    std::list<range, block_allocator<range>> wanted_;
+    std::list<piece, block_allocator<piece>> pieces_;
+    pin_set whole_;
+    download_step download_{*this};
+    std::byte* payload_ = nullptr;
+    std::size_t payload_size_ = 0;
+};
+
+}  // namespace millrace::detail

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "base/units.hpp"
+#include "memory/memory_kind.hpp"
+#include "protocol/wire.hpp"
+#include "transport/link.hpp"
+
+// Which way a message goes, as pure functions of its size, its memory and the link. A choice that
+// then fails (a pin, a mapping, a read) falls back to the next slower one.
+
+namespace millrace::detail {
+
+/// What the choices know of one side's buffer.
+struct buffer_shape {
+    std::size_t size = 0;
+    std::size_t extents = 1;
+    memory_kind kind = memory_kind::pageable;
+    bool in_shared_block = false;  ///< From `allocate`, and a peer could map it.
+    bool nic_reaches = false;      ///< For device memory: GPUDirect is not known to fail.
+};
+
+/// The buffers of the staging pipeline: their size, and how many one direction of a link may hold.
+inline constexpr std::size_t staging_chunk = 1 * mib;
+inline constexpr std::size_t staging_depth = 4;
+
+/// Small enough that the stages of one message overlap, and large enough to amortise each.
+constexpr std::size_t staging_piece(std::size_t message) {
+    return std::clamp(round_up(message / staging_depth, 4 * kib), 256 * kib, staging_chunk);
+}
+
+/// Bytes that go out in one piece of a stream; a small message waits behind at most one.
+inline constexpr std::size_t stream_piece = 1 * mib;
+
+/// mlx5 has the CPU deliver a read this small, which device memory does not survive.
+inline constexpr std::size_t largest_cpu_delivered_read = 64;
+
+/// In a list, an extent smaller than this is copied unless it is registered already.
+inline constexpr std::size_t smallest_extent_to_register = 64 * kib;
+
+constexpr std::size_t eager_limit(const link_traits& link, std::optional<std::size_t> setting) {
+    return std::min(setting.value_or(link.eager_limit), link.max_frame - sizeof(wire::envelope));
+}
+
+/// Whether the extents are long enough that fetching each beats copying them through frames.
+constexpr bool worth_fetching(const buffer_shape& buffer) {
+    return buffer.size / buffer.extents > 2 * kib;
+}
+
+constexpr bool nic_can_pin(const buffer_shape& buffer) {
+    return on_host(buffer.kind) || (buffer.kind == memory_kind::device && buffer.nic_reaches);
+}
+
+/// Where the receiver has the bytes put.
+enum class landing : std::uint8_t {
+    direct,   ///< In the buffer as it is.
+    pinned,   ///< In the buffer, registered with the NIC.
+    staging,  ///< In a staging chunk, and from there to the device.
+};
+
+inline landing choose_landing(const link_traits& link, const buffer_shape& room) {
+    if (link.domain && worth_fetching(room) && nic_can_pin(room)) {
+        return landing::pinned;
+    }
+    // On one host the GPU copies straight out of the sender's staging chunks.
+    return on_host(room.kind) || link.maps ? landing::direct : landing::staging;
+}
+
+/// The ways to fetch that suit a direct landing.
+inline std::uint8_t direct_reach(const link_traits& link, const buffer_shape& room) {
+    const std::uint8_t mapping = link.maps ? wire::reach::mapping : 0;
+    if (!on_host(room.kind)) {
+        return mapping;
+    }
+    const bool reads = link.reads && !link.domain && worth_fetching(room);
+    return mapping | (reads ? wire::reach::read : 0);
+}
+
+/// How the sender supplies the bytes.
+enum class supply : std::uint8_t {
+    frames,   ///< Copied into the link, or streamed by it.
+    read,     ///< Offered where they lie.
+    mapping,  ///< Offered where they lie, in a shared block.
+    staging,  ///< Copied to a staging chunk, which is then supplied in one of the other ways.
+};
+
+/// `reach` is what the receiver accepts, and `for_device` says that its GPU will do the copying.
+inline supply choose_supply(const link_traits& link, const buffer_shape& data, std::uint8_t reach,
+                            bool for_device) {
+    const bool maps = link.maps && (reach & wire::reach::mapping) != 0;
+    const bool reads = (reach & wire::reach::read) != 0 && worth_fetching(data);
+    if (!on_host(data.kind)) {
+        return reads && link.domain && nic_can_pin(data) ? supply::read : supply::staging;
+    }
+    if (maps && data.in_shared_block && worth_fetching(data)) {
+        return supply::mapping;
+    }
+    if (reads) {
+        return supply::read;
+    }
+    return maps && for_device && data.size > link.eager_limit ? supply::staging : supply::frames;
+}
+
+}  // namespace millrace::detail
