@@ -1,0 +1,2 @@
+millrace_add_layer(api SOURCES
+  connect.cpp context.cpp core.cpp endpoint.cpp handlers.cpp listener.cpp message.cpp requests.cpp)

@@ -1,0 +1,207 @@
+#include <millrace/context.hpp>
+#include <thread>
+
+#include "api/core.hpp"
+#include "api/executor_link.hpp"
+#include "api/listener.hpp"
+
+namespace millrace {
+namespace detail {
+namespace {
+
+/// Receives from any endpoint.
+class context_state final : public mailbox {
+public:
+    using mailbox::mailbox;
+
+    void receive(completion& done, int /*rank*/, match tags, segments room,
+                 const transfer_options& how) override {
+        owner()->start(done, room, how,
+                       [&](engine& held, buffer_list&& bytes, const conditions& terms) {
+                           held.matching.receive(done, key(tags), nullptr, std::move(bytes), terms,
+                                                 held.refusal());
+                       });
+    }
+
+    void probe(completion& done, int /*rank*/, match tags, const transfer_options& how) override {
+        owner()->start(done, how, [&](engine& held, const conditions& terms) {
+            held.matching.probe(done, key(tags), nullptr, terms, held.refusal());
+        });
+    }
+
+    std::optional<status> peek(int /*rank*/, match tags) override {
+        return owner()->peek([&](engine& held) { return held.matching.peek(key(tags)); });
+    }
+
+private:
+    static match_key key(match tags) noexcept { return key_for(0, match_key::any_source, tags); }
+};
+
+/// Keeps a range in the explicit tier while a `registration` or an `allocation` lives.
+class declaration {
+public:
+    explicit declaration(std::shared_ptr<core> in) noexcept : owner_(std::move(in)) {}
+    declaration(const declaration&) = delete;
+    declaration& operator=(const declaration&) = delete;
+
+    ~declaration() {
+        if (range && !owner_->inherited()) {
+            owner_->cache.retract(*range);
+        }
+    }
+
+private:
+    std::shared_ptr<core> owner_;
+
+public:
+    std::shared_ptr<const declared_range> range;
+};
+
+void shut_down(const std::shared_ptr<core>& owner) noexcept {
+    if (owner->inherited()) {
+        // Leaked on purpose: its destructor would join a thread that this process does not have.
+        static_cast<void>(new (std::nothrow) std::shared_ptr<core>(owner));
+    } else if (owner->thread.is_current()) {
+        // A handler that owned the context was refused by its executor, and destroyed here.
+        std::thread([owner] { owner->shut_down(); }).detach();
+    } else {
+        owner->shut_down();
+    }
+}
+
+/// Runs the form of a call that takes an `error_code`, and throws that.
+template <class Call>
+auto or_throw(Call call) {
+    error_code ec;
+    auto result = call(ec);
+    if (ec) {
+        throw_error(ec);
+    }
+    return result;
+}
+
+/// Runs `call` on the core, turning an empty context and a lack of memory into codes.
+template <class Result, class Call>
+Result with_core(const std::shared_ptr<mailbox>& state, error_code& ec, Call call) {
+    ec = {};
+    try {
+        if (state) {
+            return call(state->owner());
+        }
+        ec = make_error(error::invalid_argument, "the context has been moved from");
+    } catch (const std::bad_alloc&) {
+        ec = error::out_of_resources;
+    }
+    return {};
+}
+
+}  // namespace
+}  // namespace detail
+
+using core_pointer = std::shared_ptr<detail::core>;
+
+context::context() : context(options{}) {}
+
+context::context(const options& settings) : context(executor_type{}, settings) {}
+
+context::context(executor_type executor, const options& settings) {
+    auto owner = std::make_shared<detail::core>(settings);
+    detail::link_executor(owner, std::move(executor));
+    state_ = std::make_shared<detail::context_state>(std::move(owner));
+}
+
+context& context::operator=(context&& other) noexcept {
+    context old(std::move(other));
+    state_.swap(old.state_);
+    return *this;
+}
+
+context::~context() {
+    if (state_) {
+        detail::shut_down(state_->owner());
+    }
+}
+
+listener context::listen(std::string_view address) const {
+    return detail::or_throw([&](error_code& ec) { return listen(address, ec); });
+}
+
+listener context::listen(std::string_view address, error_code& ec) const {
+    return detail::with_core<listener>(state_, ec, [&](const core_pointer& owner) {
+        listener made;
+        made.state_ = detail::open_listener(owner, address, ec);
+        return made;
+    });
+}
+
+std::optional<endpoint> context::find(endpoint_id id) const {
+    detail::completion found;
+    if (state_) {
+        const detail::driver::session held(state_->owner()->drive);
+        detail::connection* peer = held->find(id);
+        // A communicator's connections are its own.
+        if (peer != nullptr && peer->held() && peer->in.admitted() && peer->peer_rank() < 0) {
+            peer->add_handle();
+            found.object = peer;
+        }
+    }
+    if (found.object == nullptr) {
+        return std::nullopt;
+    }
+    return detail::result_of<endpoint>::take(found, state_->owner());
+}
+
+registration context::register_memory(boost::asio::const_buffer range) const {
+    return detail::or_throw([&](error_code& ec) { return register_memory(range, ec); });
+}
+
+registration context::register_memory(boost::asio::const_buffer range, error_code& ec) const {
+    return detail::with_core<registration>(state_, ec, [&](const core_pointer& owner) {
+        auto made = std::make_shared<detail::declaration>(owner);
+        const detail::segment bytes = detail::to_segment(range);
+        const detail::buffer_list checked({&bytes, 1}, memory_hint::unknown, owner->gpu,
+                                          owner->cache, ec);
+        if (!ec && checked.size() != 0) {
+            made->range = owner->cache.declare(bytes, nullptr, true, ec);
+        }
+        return ec ? registration{} : registration(std::move(made));
+    });
+}
+
+allocation context::allocate(std::size_t size) const {
+    return detail::or_throw([&](error_code& ec) { return allocate(size, ec); });
+}
+
+allocation context::allocate(std::size_t size, error_code& ec) const {
+    return detail::with_core<allocation>(state_, ec, [&](const core_pointer& owner) {
+        auto made = std::make_shared<detail::declaration>(owner);
+        made->range = owner->blocks().allocate(size, ec);
+        std::byte* data = made->range ? made->range->range.data : nullptr;
+        return data != nullptr ? allocation(std::move(made), data, size) : allocation{};
+    });
+}
+
+void context::invalidate(boost::asio::const_buffer range) const noexcept {
+    if (state_) {
+        state_->owner()->cache.invalidate(detail::to_segment(range));
+    }
+}
+
+statistics context::statistics() const {
+    millrace::statistics all;
+    if (state_) {
+        detail::core& owner = *state_->owner();
+        {
+            const detail::driver::session held(owner.drive);
+            all.messages_sent = held->messages_sent;
+            all.messages_received = held->messages_received;
+            all.unmatched_messages = held->matching.unmatched().size();
+            all.open_endpoints = held->open_connections();
+        }
+        owner.cache.report(all);
+        all.fallbacks = owner.fallbacks.list();
+    }
+    return all;
+}
+
+}  // namespace millrace

@@ -1,0 +1,169 @@
+#include "api/core.hpp"
+
+#include <pthread.h>
+
+#include <boost/system/system_error.hpp>
+
+#include "base/log.hpp"
+#include "cuda/cuda.hpp"
+
+namespace millrace::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long a context's destructor waits for its peers to take what was sent.
+constexpr auto longest_farewell = 2s;
+
+std::atomic<unsigned> forks{0};
+
+unsigned count_forks() {
+    static const int counting = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+    static_cast<void>(counting);
+    return forks;
+}
+
+settings resolve(const options& given) {
+    error_code ec;
+    settings resolved = resolve_settings(given, ec);
+    if (ec) {
+        throw boost::system::system_error(ec);
+    }
+    if (resolved.log) {
+        set_log_level(*resolved.log);
+    }
+    return resolved;
+}
+
+}  // namespace
+
+core::core(const options& given)
+    : limits(resolve(given)),
+      gpu(substituted_device() != nullptr ? substituted_device() : cuda_device()),
+      cache(limits, gpu, fallbacks, events),
+      engine_(limits, gpu, cache, fallbacks, events, events),
+      drive(engine_, events),
+      thread(drive, events),
+      fork_generation_(count_forks()) {}
+
+core::~core() {
+    shut_down();
+}
+
+bool core::inherited() const noexcept {
+    return forks != fork_generation_;
+}
+
+time_point core::deadline_after(std::chrono::nanoseconds limit) noexcept {
+    const time_point now = time_point::clock::now();
+    return limit >= never - now ? never : now + std::max(limit, 0ns);
+}
+
+void core::reject(completion& done, const error_code& why) noexcept {
+    done.error = why;
+    done.deliver(done);
+}
+
+connector& core::connections() {
+    if (!connector_) {
+        connector_ = make_connector(thread.io(), limits, gpu, fallbacks);
+    }
+    return *connector_;
+}
+
+core::task_id core::listen(std::string_view address, const greeting& own,
+                           connector::on_accepted accepted, std::string& bound, error_code& ec) {
+    const task_id task{next_task_++};
+    ec = error::closed;
+    thread.call([&] {
+        if (connector_closed_) {
+            return;
+        }
+        ec = {};
+        const auto prepared = [this, accepted = std::move(accepted)](established made) {
+            prepare(made);
+            accepted(std::move(made));
+        };
+        if (auto listening = connections().listen(address, own, prepared, ec)) {
+            bound = listening->address();
+            tasks_.emplace(task, std::move(listening));
+        }
+    });
+    return task;
+}
+
+core::task_id core::connect(std::string address, const greeting& own,
+                            connector::on_connected connected) {
+    const task_id task{next_task_++};
+    thread.post([this, task, own, address = std::move(address), connected = std::move(connected)] {
+        if (connector_closed_) {
+            return;  // Whoever asked is a client, and is about to be shut down.
+        }
+        const auto prepared = [this, task, connected](const error_code& ec, established made) {
+            prepare(made);
+            const auto finished = tasks_.extract(task);
+            connected(ec, std::move(made));
+        };
+        try {
+            tasks_.emplace(task, connections().connect(address, own, prepared));
+        } catch (const std::exception&) {
+            connected(error::out_of_resources, {});
+        }
+    });
+    return task;
+}
+
+void core::prepare(const established& made) noexcept {
+    try {
+        if (made.carrier && made.carrier->traits().domain) {
+            cache.add_domain(made.carrier->traits().domain);
+        }
+    } catch (const std::bad_alloc&) {
+        log(log_level::warning, "out of memory: this connection's buffers may not be registered");
+    }
+}
+
+void core::end_task(task_id task, bool wait) noexcept {
+    try {
+        const auto end = [this, task] { tasks_.erase(task); };
+        wait ? thread.call(end) : thread.post(end);
+    } catch (const std::exception&) {
+        log(log_level::warning, "out of memory: a socket stays open until the context is gone");
+    }
+}
+
+void core::run_until(bool (*reached)(const engine&), time_point deadline) noexcept {
+    while (!reached(*driver::session(drive)) && time_point::clock::now() < deadline) {
+        drive.wait({}, time_point::clock::now() + 150us);
+    }
+}
+
+void core::shut_down() noexcept {
+    std::call_once(shut_down_, [this] {
+        try {
+            thread.call([this] {
+                connector_closed_ = true;
+                tasks_.clear();
+                connector_.reset();
+            });
+        } catch (const std::exception&) {
+            log(log_level::warning, "out of memory while closing the context's sockets");
+        }
+        {
+            const driver::session held(drive);
+            while (!clients.empty()) {
+                clients.pop_front().on_shutdown(*held);
+            }
+            held->begin_shutdown();
+        }
+        run_until([](const engine& at) { return at.open_connections() == 0; },
+                  time_point::clock::now() + longest_farewell);
+        driver::session(drive)->abort_all();
+        run_until([](const engine& at) { return at.quiet(); }, never);
+        thread.stop();
+        driver::session(drive)->finish_shutdown();
+        cache.shut_down();
+    });
+}
+
+}  // namespace millrace::detail

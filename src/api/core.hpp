@@ -1,0 +1,153 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <millrace/detail/handle.hpp>
+#include <mutex>
+
+#include "connect/connector.hpp"
+#include "progress/driver.hpp"
+#include "progress/progress_thread.hpp"
+
+namespace millrace::detail {
+
+struct executor_link;
+
+/// Something besides connections that has operations pending: a listener, a connect, a job of
+/// ranks.
+class core_client : public list_hook<core_client> {
+public:
+    /// The context is going: fail what is pending. The engine is held, and this has been unlinked.
+    virtual void on_shutdown(engine& held) noexcept = 0;
+
+protected:
+    ~core_client() = default;
+};
+
+/// Everything that a context owns. Handles share it, so it outlives the context, shut down.
+class core {
+public:
+    /// Names a listener or a connect on the progress thread.
+    enum class task_id : std::uint64_t {};
+
+    /// @throws boost::system::system_error
+    explicit core(const options& given);
+    core(const core&) = delete;
+    core& operator=(const core&) = delete;
+    ~core();
+
+    void shut_down() noexcept;
+
+    /// Whether this process is a fork of the one that made it. The child shares its rings and
+    /// sockets and has none of its threads, so it must leave it all alone.
+    [[nodiscard]] bool inherited() const noexcept;
+
+    // The callbacks of these two run on the progress thread, with the engine free.
+
+    /// Never with the engine held.
+    task_id listen(std::string_view address, const greeting& own, connector::on_accepted accepted,
+                   std::string& bound, error_code& ec);
+    task_id connect(std::string address, const greeting& own, connector::on_connected connected);
+
+    /// With `wait`, which is never with the engine held, its sockets are closed on return.
+    void end_task(task_id task, bool wait) noexcept;
+
+    /// Classifies the buffer, then calls `begin(engine&, buffer_list&&, conditions)` with the
+    /// engine held. A failure on the way completes `done`.
+    template <class Begin>
+    void start(completion& done, segments list, const transfer_options& how, Begin begin) noexcept {
+        try {
+            error_code ec;
+            buffer_list buffer(list, how.memory, gpu, cache, ec);
+            if (ec) {
+                reject(done, ec);
+                return;
+            }
+            const conditions terms{how.timeout ? deadline_after(*how.timeout) : never, how.stream,
+                                   how.synchronous};
+            const driver::session held(drive);
+            begin(*held, std::move(buffer), terms);
+        } catch (const std::bad_alloc&) {
+            reject(done, error::out_of_resources);
+        }
+    }
+
+    /// The same for an operation without a buffer: `begin(engine&, conditions)`.
+    template <class Begin>
+    void start(completion& done, const transfer_options& how, Begin begin) noexcept {
+        const segment none;
+        start(done, {&none, 1}, how,
+              [&](engine& held, buffer_list&& /*none*/, const conditions& terms) {
+                  begin(held, terms);
+              });
+    }
+
+    /// What `find` gives with the engine held, after one poll if at first that is nothing.
+    template <class Find>
+    std::optional<status> peek(Find find) {
+        const auto look = [&] {
+            const driver::session held(drive);
+            return find(*held);
+        };
+        std::optional<status> found = look();
+        return found || !drive.turn() ? found : look();
+    }
+
+    /// Follows every send, while the engine is still held.
+    void note_send(const completion& done) noexcept {
+        just_sent.store(true, std::memory_order_relaxed);  // A hint.
+        if (done.gathered) {
+            drive.note_gathered();
+        }
+    }
+
+    [[nodiscard]] block_source& blocks() noexcept { return engine_.blocks; }
+
+    static time_point deadline_after(std::chrono::nanoseconds limit) noexcept;
+    static void reject(completion& done, const error_code& why) noexcept;
+
+    const settings limits;
+    device* const gpu;
+    fallback_log fallbacks;
+    event_set events;
+    registration_cache cache;
+
+private:
+    engine engine_;
+
+public:
+    driver drive;
+    progress_thread thread;
+
+    /// Guarded by the engine.
+    intrusive_list<core_client, core_client> clients;
+
+    /// Set once, by the context's constructor.
+    std::shared_ptr<executor_link> executor;
+
+    /// A send has just been started, so another may be about to join it. A hint: relaxed.
+    std::atomic<bool> just_sent{false};
+
+private:
+    connector& connections();
+    void prepare(const established& made) noexcept;
+    void run_until(bool (*reached)(const engine&), time_point deadline) noexcept;
+
+    unsigned fork_generation_;
+    std::once_flag shut_down_;
+    std::atomic<std::uint64_t> next_task_{1};
+
+    // The progress thread's own.
+    std::unique_ptr<connector> connector_;
+    std::map<task_id, std::unique_ptr<connector_task>> tasks_;
+    bool connector_closed_ = false;
+};
+
+/// The key of a receive in `space` from `source`.
+inline match_key key_for(std::uint32_t space, std::uint64_t source, match tags) noexcept {
+    return {source, tags.tag & tags.mask, tags.mask, space};
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,147 @@
+#include "api/listener.hpp"
+
+#include <deque>
+#include <millrace/listener.hpp>
+
+#include "base/log.hpp"
+
+namespace millrace {
+namespace detail {
+namespace {
+
+/// Connections that may wait to be accepted.
+constexpr std::size_t longest_backlog = 4096;
+
+/// Pairs connections with accepts. The engine guards it.
+class backlog final : public core_client {
+public:
+    virtual ~backlog() = default;
+
+    void accept(engine& held, completion& done, time_point deadline) {
+        if (closed_) {
+            held.completions.complete(done, error::closed);
+        } else if (connections_.empty()) {
+            auto waiting = std::make_unique<accept_operation>(done, held);
+            held.completions.begin(*waiting, deadline);
+            accepts_.push_back(*waiting.release());
+        } else {
+            connection& first = *connections_.front();
+            connections_.pop_front();
+            hand_out(held, done, first);
+        }
+    }
+
+    void on_connection(engine& held, established made) {
+        if (closed_) {
+            return;
+        }
+        if (connections_.size() == longest_backlog) {
+            log(log_level::warning, "dropping the connection from ", made.remote_address, ": ",
+                longest_backlog, " are already waiting to be accepted");
+            return;
+        }
+        connections_.push_back(nullptr);
+        try {
+            connections_.back() = &held.open();
+        } catch (...) {
+            connections_.pop_back();
+            throw;
+        }
+        connections_.back()->attach(std::move(made.carrier), made.peer,
+                                    std::move(made.remote_address));
+        if (!accepts_.empty()) {
+            const std::unique_ptr<accept_operation> first(&accepts_.pop_front());
+            accept(held, first->done, never);
+        }
+    }
+
+    void on_shutdown(engine& /*held*/) noexcept override {
+        closed_ = true;
+        unlink();
+        while (!accepts_.empty()) {
+            accepts_.front().cancel(operation_aborted());
+        }
+        for (connection* each : connections_) {
+            each->abort();
+            each->drop_handle();
+        }
+        connections_.clear();
+    }
+
+private:
+    struct accept_operation final : pending, list_hook<> {
+        accept_operation(completion& result, engine& in) noexcept : pending(result), owner(in) {}
+
+        void cancel(const error_code& why) noexcept override {
+            owner.completions.complete(done, why);
+            delete this;
+        }
+
+        engine& owner;
+    };
+
+    static void hand_out(engine& held, completion& done, connection& accepted) noexcept {
+        // The accept completes ahead of any wildcard receive that its messages match.
+        done.object = &accepted;
+        held.completions.complete(done);
+        accepted.guarded([&] { accepted.in.admit(); });
+    }
+
+    bool closed_ = false;
+    intrusive_list<accept_operation> accepts_;
+    std::deque<connection*> connections_;
+};
+
+class listener_state final : public handle {
+public:
+    using handle::handle;
+
+    void close() noexcept {
+        if (!owner()->inherited()) {
+            owner()->end_task(task, true);
+            waiting->on_shutdown(*driver::session(owner()->drive));
+        }
+    }
+
+    std::shared_ptr<backlog> waiting = std::make_shared<backlog>();
+    core::task_id task{};
+    std::string address;
+};
+
+}  // namespace
+
+std::shared_ptr<handle> open_listener(const std::shared_ptr<core>& owner, std::string_view address,
+                                      error_code& ec) {
+    auto state = std::make_shared<listener_state>(owner);
+    const auto accepted = [in = owner.get(), waiting = state->waiting](established made) {
+        waiting->on_connection(*driver::session(in->drive), std::move(made));
+    };
+    const greeting own = driver::session(owner->drive)->own_greeting();
+    state->task = owner->listen(address, own, accepted, state->address, ec);
+    if (ec) {
+        return nullptr;
+    }
+    const driver::session held(owner->drive);
+    owner->clients.push_back(*state->waiting);
+    return state;
+}
+
+void start_accept::operator()(handle& state, completion& done, const transfer_options& how) const {
+    state.owner()->start(done, how, [&](engine& held, const conditions& terms) {
+        static_cast<listener_state&>(state).waiting->accept(held, done, terms.deadline);
+    });
+}
+
+}  // namespace detail
+
+std::string listener::address() const {
+    return state_ ? static_cast<detail::listener_state&>(*state_).address : std::string{};
+}
+
+void listener::close() noexcept {
+    if (state_) {
+        static_cast<detail::listener_state&>(*state_).close();
+    }
+}
+
+}  // namespace millrace
