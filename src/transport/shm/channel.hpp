@@ -1,0 +1,94 @@
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "base/fallbacks.hpp"
+#include "memory/shared_block.hpp"
+#include "transport/shm/layout.hpp"
+
+namespace millrace::detail::shm {
+
+/// Sends `what`, with `fd` unless that is -1. Returns 0 or the `errno`.
+int send_notice(int socket, const notice& what, int fd = -1) noexcept;
+
+struct received_notice {
+    /// 0 or the `errno`, with EPIPE for a hang-up and EPROTO for a packet that is not a notice.
+    int failure = 0;
+    notice what;
+    unique_fd fd;
+    bool fd_dropped = false;  ///< This process had no descriptor to spare.
+};
+
+received_notice receive_notice(int socket) noexcept;
+
+/// A link's socket: its doorbell, its death notice, and the blocks that each end has shared.
+class channel {
+public:
+    /// In each direction.
+    static constexpr std::size_t max_blocks = 256;
+
+    channel(unique_fd socket, side& own, side& peer, fallback_log& fallbacks) noexcept
+        : socket_(std::move(socket)), own_(&own), peer_(&peer), fallbacks_(&fallbacks) {}
+
+    [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
+
+    /// Set once the peer has hung up or said something malformed.
+    [[nodiscard]] const error_code& failure() const noexcept { return failure_; }
+
+    /// Whether something waits for room in the socket.
+    [[nodiscard]] bool backlog() const noexcept { return owes_ring_ || !withdrawn_.empty(); }
+
+    /// Makes no system call unless there is a backlog, or the peer has shared or unshared.
+    void poll() {
+        if (backlog()) {
+            send_backlog();
+        }
+        catch_up();
+    }
+
+    /// Takes what is in the socket.
+    void receive();
+
+    void ring() noexcept;
+    void hang_up() noexcept;
+
+    bool share(const shared_block& block);
+    void unshare(std::uint64_t id);
+    std::shared_ptr<shared_block> mapped(std::uint64_t id);
+
+    /// Where the peer has a block that `mapped` returned, or 0 once it has unshared it.
+    [[nodiscard]] std::uint64_t address_in_peer(const shared_block& block) const noexcept;
+
+private:
+    struct peer_block {
+        std::shared_ptr<shared_block> mapping;  ///< Null if it could not be mapped.
+        std::uint64_t address = 0;
+    };
+
+    void catch_up() {
+        if (const std::uint32_t sent = peer_->notices.load(); sent != notices_seen_) {
+            notices_seen_ = sent;
+            receive();
+        }
+    }
+
+    void send_backlog() noexcept;
+    void on_notice(const received_notice& got);
+    void on_share(const received_notice& got);
+
+    unique_fd socket_;
+    side* own_;
+    side* peer_;
+    fallback_log* fallbacks_;
+    error_code failure_;
+    bool owes_ring_ = false;
+    std::uint32_t notices_seen_ = 0;
+    std::vector<std::uint64_t> withdrawn_;  ///< Unshared, but the peer has not been told.
+    std::unordered_set<std::uint64_t> shared_;
+    std::unordered_map<std::uint64_t, peer_block> mapped_;
+};
+
+}  // namespace millrace::detail::shm
