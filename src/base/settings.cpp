@@ -151,7 +151,7 @@ struct setting {
             result.*resolved = *value;
             return {};
         }
-        const char* const text = std::getenv(variable().c_str());  // NOLINT(concurrency-mt-unsafe)
+        const char* const text = std::getenv(variable().c_str());
         if (text == nullptr) {
             return {};
         }

@@ -13,7 +13,6 @@ using namespace std::chrono_literals;
 
 namespace {
 
-// NOLINTBEGIN(concurrency-mt-unsafe): this program has one thread.
 /// Starts with no setting in the environment, and collects the log.
 class environment {
 public:
@@ -47,7 +46,6 @@ public:
 
     std::vector<std::string> logged;
 };
-// NOLINTEND(concurrency-mt-unsafe)
 
 }  // namespace
 
