@@ -1,0 +1,29 @@
+if(NOT MILLRACE_WITH_RDMA)
+  return()
+endif()
+
+add_library(millrace_test_verbs_common OBJECT rig.cpp link_test.cpp)
+millrace_use_internals(millrace_test_verbs_common)
+target_compile_options(millrace_test_verbs_common PRIVATE -O0)
+target_link_libraries(millrace_test_verbs_common PRIVATE millrace_test_main)
+
+millrace_add_test_program(verbs
+  SOURCES kernel_test.cpp
+  LAYERS base memory verbs
+  LIBRARIES millrace_test_verbs_common millrace_test_peermem)
+millrace_add_test(verbs COMMAND test_verbs GUEST --memlock 256M)
+
+# Takes the place of libibverbs and librdmacm.
+add_library(millrace_test_strict_verbs OBJECT strict/cm.cpp strict/queues.cpp strict/verbs.cpp)
+millrace_use_internals(millrace_test_strict_verbs)
+target_compile_options(millrace_test_strict_verbs PRIVATE -O0)
+target_link_libraries(millrace_test_strict_verbs PUBLIC millrace_test_memory)
+
+# The layer's bare objects bring no library, so a call that the double lacks does not link.
+millrace_add_test_program(verbs_strict
+  SOURCES strict_test.cpp $<TARGET_OBJECTS:millrace_verbs>
+  LAYERS base memory
+  LIBRARIES millrace_test_verbs_common millrace_test_strict_verbs)
+millrace_add_test(verbs_strict COMMAND test_verbs_strict)
+millrace_add_test(verbs_strict_iwarp
+  COMMAND test_verbs_strict --filenames-as-tags [\#link_test] ENVIRONMENT STRICT_VERBS_IWARP=1)

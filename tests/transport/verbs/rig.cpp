@@ -1,0 +1,229 @@
+#include "rig.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <boost/asio/io_context.hpp>
+#include <chrono>
+#include <cstring>
+
+namespace millrace::test {
+
+using namespace detail;
+
+namespace {
+
+using clock = std::chrono::steady_clock;
+constexpr std::chrono::seconds patience{60};
+
+bool step(const std::vector<link_end*>& ends) {
+    bool moved = false;
+    for (link_end* end : ends) {
+        moved = end->send_some() || moved;
+        moved = end->link->poll(*end) || moved;
+    }
+    return moved;
+}
+
+/// False if every link was armed and none woke in that time.
+bool sleep_on(const std::vector<link_end*>& ends, std::chrono::milliseconds time) {
+    std::vector<link_end*> armed;
+    std::vector<pollfd> set;
+    bool woken = false;
+    for (link_end* end : ends) {
+        if (end->down) {
+            continue;
+        }
+        if (!end->link->arm()) {
+            woken = true;
+            break;
+        }
+        armed.push_back(end);
+        for (const link_descriptor& each : end->link->descriptors()) {
+            set.push_back({each.fd, POLLIN, 0});
+        }
+    }
+    woken = woken || ::poll(set.data(), set.size(), static_cast<int>(time.count())) != 0;
+    for (std::size_t i = 0; i < armed.size(); ++i) {
+        armed[i]->link->disarm(set[2 * i].revents != 0 || set[2 * i + 1].revents != 0);
+    }
+    return woken;
+}
+
+}  // namespace
+
+bytes pattern(std::size_t size, std::size_t seed) {
+    // A prime period, so that no chunk or buffer size is a multiple of it.
+    constexpr std::size_t period = 251;
+    bytes made(size);
+    std::byte* const data = made.data();
+    for (std::size_t i = 0; i < std::min(size, period); ++i) {
+        data[i] = static_cast<std::byte>((seed >> (i % 3 * 8)) + i * 7);
+    }
+    for (std::size_t done = period; done < size; done *= 2) {
+        std::memcpy(data + done, data, std::min(done, size - done));
+    }
+    return made;
+}
+
+bool mentions(const error_code& ec, std::string_view words) {
+    UNSCOPED_INFO(ec.message());
+    return ec.message().find(words) != std::string::npos;
+}
+
+bool link_end::offer(const bytes& frame) const {
+    std::byte* const room = link->reserve(frame.size());
+    if (room != nullptr) {
+        std::memcpy(room, frame.data(), frame.size());
+        link->commit(frame.size());
+    }
+    return room != nullptr;
+}
+
+bool link_end::send_some() {
+    const std::size_t before = sent;
+    while (sent < outbox.size() && offer(outbox[sent])) {
+        ++sent;
+    }
+    if (sent > before) {
+        link->flush();
+    }
+    return sent > before;
+}
+
+memory_keys link_end::expose(std::byte* data, std::size_t size, access rights,
+                             const memory_info& memory) {
+    int failure = 0;
+    regions.push_back(domain().register_range({data, size}, rights, memory, failure));
+    REQUIRE(failure == 0);
+    return regions.back()->keys;
+}
+
+bool link_end::on_frame(frame_view frame) {
+    if (down) {
+        FAIL("a frame came after the link was down");
+    }
+    frames.emplace_back(frame.begin(), frame.end());
+    return !after_frame || after_frame();
+}
+
+void link_end::on_link_down(const error_code& ec) {
+    REQUIRE_FALSE(down);
+    down = ec;
+}
+
+void link_end::on_read_done(bool arrived) {
+    REQUIRE((arrived && !down));
+    ++reads_done;
+}
+
+void drive(const std::vector<link_end*>& ends, const std::function<bool()>& done) {
+    const auto deadline = clock::now() + 2 * patience;
+    while (!done()) {
+        if (clock::now() > deadline || (!step(ends) && !sleep_on(ends, patience))) {
+            for (const link_end* end : ends) {
+                UNSCOPED_INFO(end->sent << " sent, " << end->frames.size() << " received, "
+                                        << (end->down ? end->down->message() : "up"));
+            }
+            FAIL("the links are stuck");
+        }
+    }
+}
+
+void settle(const std::vector<link_end*>& ends) {
+    for (int rounds = 0; step(ends) || sleep_on(ends, std::chrono::milliseconds(50)); ++rounds) {
+        if (rounds == 1000) {
+            FAIL("the links never fall quiet");
+        }
+    }
+}
+
+read_range whole(link_end& owner, bytes& from, link_end& reader, bytes& to) {
+    to.resize(from.size());
+    return {.to = to.data(),
+            .from = address_of(from.data()),
+            .size = from.size(),
+            .local_key = reader.expose(to.data(), to.size(), access::sink).local,
+            .remote_key = owner.expose(from.data(), from.size(), access::source).remote};
+}
+
+rig::rig(device* gpu, const settings& limits) : io(std::make_unique<boost::asio::io_context>()) {
+    error_code ec;
+    client = open_rdma(*io, limits, gpu, fallbacks, ec);
+    server = open_rdma(*io, limits, gpu, fallbacks, ec);
+    INFO(ec.message());
+    REQUIRE((client && server));
+    const auto addresses = server->addresses();
+    REQUIRE_FALSE(addresses.empty());
+    address = addresses.front();
+}
+
+rig::~rig() = default;
+
+void rig::run(const std::function<bool()>& done) {
+    while (!done()) {
+        io->restart();
+        if (io->run_one_for(patience) == 0) {
+            FAIL("rdma_cm is stuck");
+        }
+    }
+}
+
+void rig::run_ready() {
+    io->restart();
+    io->poll();
+}
+
+error_code rig::listen(const sockaddr_storage& where) {
+    error_code ec;
+    listener = server->listen(
+        where,
+        [this](std::unique_ptr<link> made, const sockaddr_storage& /*peer*/) {
+            accepted.push_back(std::move(made));
+        },
+        ec);
+    return ec;
+}
+
+error_code rig::dial(link_end& active, const sockaddr_storage& where) {
+    std::optional<error_code> result;
+    std::unique_ptr<rdma_activity> attempt;
+    attempt = client->connect(where, [&](const error_code& ec, std::unique_ptr<link> made) {
+        attempt.reset();
+        result = ec;
+        active.link = std::move(made);
+    });
+    REQUIRE_FALSE(result);
+    run([&] { return result.has_value(); });
+    REQUIRE(static_cast<bool>(active.link) == !*result);
+    return *result;
+}
+
+void rig::connect(link_end& active, link_end& passive) {
+    error_code ec = listener ? error_code{} : listen(address);
+    ec = ec ? ec : dial(active, listener->local_address());
+    INFO(ec.message());
+    REQUIRE_FALSE(ec);
+    run([&] { return !accepted.empty(); });
+    passive.link = std::move(accepted.back());
+    accepted.clear();
+}
+
+void rig::dismantle() {
+    listener.reset();
+    client.reset();
+    server.reset();
+    io.reset();
+}
+
+void connected::exchange(std::size_t count) {
+    const std::size_t most = a.link->traits().max_frame;
+    for (std::size_t i = 0; i < count; ++i) {
+        a.outbox.push_back(pattern(1 + i * 997 % most, i));
+        b.outbox.push_back(pattern(most - i * 613 % most, i));
+    }
+    until([&] { return a.frames.size() == b.outbox.size() && b.frames.size() == a.outbox.size(); });
+    REQUIRE((a.frames == b.outbox && b.frames == a.outbox));
+}
+
+}  // namespace millrace::test

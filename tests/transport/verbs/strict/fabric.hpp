@@ -1,0 +1,162 @@
+#pragma once
+
+#include <sys/eventfd.h>
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "strict_verbs.hpp"
+
+namespace millrace::test::strict {
+
+/// A queue whose descriptor is readable while it has anything in it.
+template <class Item>
+struct signalling_queue {
+    void push(Item item) {
+        items.push_back(std::move(item));
+        eventfd_write(ready.get(), 1);
+    }
+
+    Item pop() {
+        Item first = std::move(items.front());
+        items.pop_front();
+        settle();
+        return first;
+    }
+
+    template <class Predicate>
+    void drop_if(Predicate unwanted) {
+        std::erase_if(items, unwanted);
+        settle();
+    }
+
+    void settle() const {
+        if (eventfd_t drained = 0; items.empty()) {
+            eventfd_read(ready.get(), &drained);
+        }
+    }
+
+    detail::unique_fd ready{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    std::deque<Item> items;
+};
+
+struct nic : ibv_context {
+    nic_model model;
+    ibv_device identity{};
+    signalling_queue<ibv_async_event> events;
+    bool removed = false;
+    bool closed = false;  ///< As librdmacm does, once it is removed and no id is bound to it.
+};
+
+struct region : ibv_mr {
+    std::uint64_t iova = 0;
+    std::byte* pages = nullptr;
+    unsigned access = 0;
+    bool on_gpu = false;
+};
+
+struct completion_channel : ibv_comp_channel {
+    signalling_queue<ibv_cq*> events;
+};
+
+struct completion {
+    ibv_wc seen{};
+    ibv_qp* from = nullptr;
+    std::size_t frees_sends = 0;  ///< Their places are free only once this has been polled.
+    std::size_t frees_reads = 0;
+};
+
+struct completion_queue : ibv_cq {
+    std::deque<completion> entries;
+    bool armed = false;
+    bool broken = false;
+    unsigned unacked = 0;
+};
+
+struct work {
+    ibv_send_wr request{};
+    ibv_sge memory{};
+    std::vector<std::byte> inlined;
+};
+
+struct connection_id;
+
+struct queue_pair : ibv_qp {
+    connection_id* id = nullptr;
+    ibv_qp_cap limits{};
+    std::deque<work> sends;
+    std::deque<std::pair<std::uint64_t, ibv_sge>> receives;
+    std::size_t sends_held = 0;
+    std::size_t reads_held = 0;
+    std::size_t sends_unreported = 0;
+    std::size_t reads_unreported = 0;
+    bool heard = false;
+};
+
+struct cm_message : rdma_cm_event {
+    std::vector<std::byte> payload;
+};
+
+struct event_channel : rdma_event_channel {
+    signalling_queue<cm_message> events;
+};
+
+struct connection_id : rdma_cm_id {
+    side role = side::active;
+    bool listening = false;
+    bool accepted = false;
+    bool established = false;
+    bool disconnected = false;
+    connection_id* peer = nullptr;
+    rdma_conn_param offered{};
+    int unacked = 0;
+};
+
+struct intrusion {
+    side where;
+    rdma_cm_event_type expected;
+    rdma_cm_event_type intruder;
+    int status;
+};
+
+/// Everything below is guarded by `fabric_mutex`.
+struct fabric_state {
+    std::deque<nic> nics;
+    std::list<connection_id> ids;
+    std::map<std::uint32_t, region> regions;
+
+    std::size_t live = 0;
+    counters counts;
+    std::uint32_t last_number = 100;
+    int unacked_async = 0;
+    bool held = false;
+    bool ready_to_use_lost = false;
+    std::size_t pinnable = std::numeric_limits<std::size_t>::max();
+    std::optional<intrusion> intruder;
+    std::array<std::function<void(std::vector<std::byte>&)>, 2> tamperers;
+};
+
+inline std::mutex fabric_mutex;
+inline std::condition_variable async_acked;
+fabric_state& fabric();
+
+/// Aborts unless `holds`.
+void demand(bool holds, const char* rule);
+
+/// The double's own type behind a handle that it gave out.
+template <class Own, class Handle>
+Own& own(Handle* handle) {
+    return *static_cast<Own*>(handle);
+}
+
+connection_id& newest(side where);
+void install_operations(nic& device);
+
+/// Moves a queue pair to the error state, flushing its work.
+void break_qp(queue_pair& qp);
+
+}  // namespace millrace::test::strict

@@ -1,0 +1,274 @@
+// The double's data path.
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "base/units.hpp"
+#include "fabric.hpp"
+#include "support/simulated_device.hpp"
+
+namespace millrace::test::strict {
+namespace {
+
+const nic_model& model_of(const queue_pair& qp) {
+    return own<nic>(qp.context).model;
+}
+
+void push(queue_pair& qp, completion entry) {
+    auto& cq = own<completion_queue>(qp.send_cq);
+    if (cq.broken || own<nic>(qp.context).removed) {
+        return;
+    }
+    demand(std::cmp_less(cq.entries.size(), cq.cqe), "a completion queue overran");
+    if (entry.seen.status != IBV_WC_SUCCESS) {
+        // Only the id and the status mean anything, so the rest is made to mislead.
+        entry.seen.opcode = entry.seen.opcode == IBV_WC_RECV ? IBV_WC_RDMA_READ : IBV_WC_RECV;
+        entry.seen.byte_len = 7;
+    }
+    entry.from = &qp;
+    cq.entries.push_back(entry);
+    if (std::exchange(cq.armed, false)) {
+        own<completion_channel>(cq.channel).events.push(&cq);
+    }
+}
+
+void finish_receive(queue_pair& qp, ibv_wc_status status, std::size_t size) {
+    completion entry;
+    entry.seen.wr_id = qp.receives.front().first;
+    entry.seen.status = status;
+    entry.seen.opcode = IBV_WC_RECV;
+    entry.seen.byte_len = static_cast<std::uint32_t>(size);
+    qp.receives.pop_front();
+    push(qp, entry);
+}
+
+void finish_send(queue_pair& qp, const ibv_send_wr& request, ibv_wc_status status) {
+    const bool is_read = request.opcode == IBV_WR_RDMA_READ;
+    ++qp.sends_unreported;
+    qp.reads_unreported += is_read ? 1 : 0;
+    if (status != IBV_WC_SUCCESS || (request.send_flags & IBV_SEND_SIGNALED) != 0) {
+        completion entry;
+        entry.seen.wr_id = request.wr_id;
+        entry.seen.status = status;
+        entry.seen.opcode = is_read ? IBV_WC_RDMA_READ : IBV_WC_SEND;
+        entry.frees_sends = std::exchange(qp.sends_unreported, 0);
+        entry.frees_reads = std::exchange(qp.reads_unreported, 0);
+        push(qp, entry);
+    }
+}
+
+/// The region of `key` if it covers the range and grants `access` to this queue pair.
+const region* covering(const queue_pair& qp, std::uint32_t key, std::uint64_t address,
+                       std::size_t size, unsigned access) {
+    const auto found = fabric().regions.find(key);
+    if (found == fabric().regions.end()) {
+        return nullptr;
+    }
+    const region& mr = found->second;
+    const bool inside = address >= mr.iova && address + size <= mr.iova + mr.length;
+    return inside && mr.pd == qp.pd && (mr.access & access) == access ? &mr : nullptr;
+}
+
+std::byte* bytes_at(const region& mr, std::uint64_t address) {
+    return mr.pages + (address - mr.iova);
+}
+
+ibv_wc_status land(queue_pair& to, std::span<const std::byte> bytes) {
+    if (!std::exchange(to.heard, true) && !to.id->established) {
+        own<nic>(to.context)
+            .events.push({.element = {.qp = &to}, .event_type = IBV_EVENT_COMM_EST});
+    }
+    demand(!to.receives.empty(), "a SEND found no receive posted");
+    const ibv_sge room = to.receives.front().second;
+    const region* mr = covering(to, room.lkey, room.addr, room.length, IBV_ACCESS_LOCAL_WRITE);
+    demand(mr != nullptr && !mr->on_gpu, "a receive outside registered host memory");
+    if (bytes.size() > room.length) {
+        finish_receive(to, IBV_WC_LOC_LEN_ERR, 0);
+        break_qp(to);
+        return IBV_WC_REM_INV_REQ_ERR;
+    }
+    std::ranges::copy(bytes, bytes_at(*mr, room.addr));
+    finish_receive(to, IBV_WC_SUCCESS, bytes.size());
+    return IBV_WC_SUCCESS;
+}
+
+ibv_wc_status run_send(queue_pair& qp, queue_pair& peer, const work& item) {
+    if (item.memory.length == 0 || !item.inlined.empty()) {
+        return land(peer, item.inlined);
+    }
+    const region* mr = covering(qp, item.memory.lkey, item.memory.addr, item.memory.length, 0);
+    demand(mr != nullptr, "a SEND outside registered memory");
+    return land(peer, {bytes_at(*mr, item.memory.addr), item.memory.length});
+}
+
+ibv_wc_status run_read(queue_pair& qp, queue_pair& peer, const work& item) {
+    const std::size_t size = item.memory.length;
+    const auto& remote = item.request.wr.rdma;
+    demand(size <= std::min(model_of(qp).max_message, model_of(peer).max_message),
+           "a READ longer than a port carries");
+    const unsigned sink_access =
+        IBV_ACCESS_LOCAL_WRITE | (model_of(qp).iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+    const region* sink = covering(qp, item.memory.lkey, item.memory.addr, size, sink_access);
+    const region* source =
+        covering(peer, ~remote.rkey, remote.remote_addr, size, IBV_ACCESS_REMOTE_READ);
+    if (source == nullptr || (source->on_gpu && model_of(peer).dma == gpu_dma::fails)) {
+        break_qp(peer);
+        return IBV_WC_REM_ACCESS_ERR;
+    }
+    demand(sink != nullptr, "a READ into memory that is not registered for it");
+    demand(!sink->on_gpu || size > 64, "mlx5 has the CPU copy a short READ into the GPU");
+    if (sink->on_gpu && model_of(qp).dma == gpu_dma::fails) {
+        return IBV_WC_LOC_PROT_ERR;
+    }
+    std::byte* const to = bytes_at(*sink, item.memory.addr);
+    if (source->on_gpu && model_of(peer).dma == gpu_dma::reads_zeros) {
+        std::memset(to, 0, size);
+    } else if (!sink->on_gpu || model_of(qp).dma != gpu_dma::loses_writes) {
+        std::memmove(to, bytes_at(*source, remote.remote_addr), size);
+    }
+    return IBV_WC_SUCCESS;
+}
+
+void run(queue_pair& qp) {
+    while (!qp.sends.empty() && !fabric().held) {
+        const work item = std::move(qp.sends.front());
+        qp.sends.pop_front();
+        ibv_wc_status status = IBV_WC_RETRY_EXC_ERR;
+        if (ibv_qp* other = qp.id->peer != nullptr ? qp.id->peer->qp : nullptr;
+            other != nullptr && other->state == IBV_QPS_RTS && !own<nic>(other->context).removed) {
+            status = item.request.opcode == IBV_WR_SEND
+                         ? run_send(qp, own<queue_pair>(other), item)
+                         : run_read(qp, own<queue_pair>(other), item);
+        }
+        finish_send(qp, item.request, status);
+        if (status != IBV_WC_SUCCESS) {
+            break_qp(qp);
+        }
+    }
+}
+
+void admit(queue_pair& qp, const ibv_send_wr& request) {
+    const bool is_read = request.opcode == IBV_WR_RDMA_READ;
+    const ibv_sge memory = request.num_sge == 1 ? *request.sg_list : ibv_sge{};
+    const bool inlined = (request.send_flags & IBV_SEND_INLINE) != 0;
+    const std::byte* const start = detail::pointer_to(memory.addr);
+
+    demand(qp.state >= IBV_QPS_RTS, "a post before the connection was established");
+    demand(!model_of(qp).iwarp || qp.id->role == side::active || qp.heard,
+           "on iWARP the active side sends first");
+    demand(is_read || request.opcode == IBV_WR_SEND, "an operation that iWARP may lack");
+    demand(request.num_sge <= 1, "more elements than the queue was made for");
+    demand(request.num_sge == 0 || memory.length > 0, "an element of length zero");
+    demand(qp.sends_held < qp.limits.max_send_wr, "the send queue overflowed");
+    demand(!is_read || qp.reads_held < qp.id->offered.initiator_depth,
+           "more READs in flight than was agreed");
+    demand(!inlined || (!is_read && memory.length <= qp.limits.max_inline_data),
+           "an inline request that the queue cannot take");
+    demand(!inlined || simulated_device::backing_anywhere(start) == start,
+           "an inline SEND from device memory");
+
+    qp.sends.push_back({request, memory, {start, start + (inlined ? memory.length : 0)}});
+    ++qp.sends_held;
+    qp.reads_held += is_read ? 1 : 0;
+    counters& counts = fabric().counts;
+    ++(is_read ? counts.reads : counts.sends);
+    counts.read_bytes += is_read ? memory.length : 0;
+    counts.inline_sends += inlined ? 1 : 0;
+    counts.signalled += (request.send_flags & IBV_SEND_SIGNALED) != 0 ? 1 : 0;
+}
+
+int post_send(ibv_qp* handle, ibv_send_wr* request, ibv_send_wr** /*refused*/) {
+    const std::scoped_lock lock(fabric_mutex);
+    auto& qp = own<queue_pair>(handle);
+    ++fabric().counts.send_posts;
+    for (; request != nullptr; request = request->next) {
+        admit(qp, *request);
+    }
+    qp.state == IBV_QPS_ERR ? break_qp(qp) : run(qp);
+    return 0;
+}
+
+int post_receive(ibv_qp* handle, ibv_recv_wr* request, ibv_recv_wr** /*refused*/) {
+    const std::scoped_lock lock(fabric_mutex);
+    auto& qp = own<queue_pair>(handle);
+    ++fabric().counts.receive_posts;
+    for (; request != nullptr; request = request->next) {
+        demand(qp.receives.size() < qp.limits.max_recv_wr, "the receive queue overflowed");
+        qp.receives.emplace_back(request->wr_id, *request->sg_list);
+    }
+    if (qp.state == IBV_QPS_ERR) {
+        break_qp(qp);
+    }
+    return 0;
+}
+
+int poll_cq(ibv_cq* handle, int room, ibv_wc* into) {
+    const std::scoped_lock lock(fabric_mutex);
+    auto& entries = own<completion_queue>(handle).entries;
+    int count = 0;
+    for (; count < room && !entries.empty(); entries.pop_front()) {
+        const completion& entry = entries.front();
+        into[count++] = entry.seen;
+        own<queue_pair>(entry.from).sends_held -= entry.frees_sends;
+        own<queue_pair>(entry.from).reads_held -= entry.frees_reads;
+    }
+    return count;
+}
+
+/// Completions that are already queued raise no event.
+int request_notification(ibv_cq* handle, int /*solicited_only*/) {
+    const std::scoped_lock lock(fabric_mutex);
+    own<completion_queue>(handle).armed = true;
+    return 0;
+}
+
+}  // namespace
+
+void install_operations(nic& device) {
+    device.ops.post_send = post_send;
+    device.ops.post_recv = post_receive;
+    device.ops.poll_cq = poll_cq;
+    device.ops.req_notify_cq = request_notification;
+}
+
+void break_qp(queue_pair& qp) {
+    qp.state = IBV_QPS_ERR;
+    for (; !qp.sends.empty(); qp.sends.pop_front()) {
+        finish_send(qp, qp.sends.front().request, IBV_WC_WR_FLUSH_ERR);
+    }
+    while (!qp.receives.empty()) {
+        finish_receive(qp, IBV_WC_WR_FLUSH_ERR, 0);
+    }
+}
+
+void hold_work(bool held) {
+    const std::scoped_lock lock(fabric_mutex);
+    fabric().held = held;
+    for (connection_id& id : fabric().ids) {
+        if (id.qp != nullptr) {
+            run(own<queue_pair>(id.qp));
+        }
+    }
+}
+
+void receive_raw(side where, const std::vector<std::byte>& bytes) {
+    const std::scoped_lock lock(fabric_mutex);
+    land(own<queue_pair>(newest(where).qp), bytes);
+}
+
+void raise(side where, ibv_event_type event) {
+    const std::scoped_lock lock(fabric_mutex);
+    auto& qp = own<queue_pair>(newest(where).qp);
+    ibv_async_event raised{.element = {.qp = &qp}, .event_type = event};
+    if (event == IBV_EVENT_CQ_ERR) {
+        raised.element.cq = qp.send_cq;
+    }
+    // After these two, not even the flushed requests complete.
+    own<completion_queue>(qp.send_cq).broken =
+        event == IBV_EVENT_CQ_ERR || event == IBV_EVENT_DEVICE_FATAL;
+    own<nic>(qp.context).events.push(raised);
+}
+
+}  // namespace millrace::test::strict
