@@ -1,0 +1,2 @@
+millrace_add_test_program(links SOURCES links.cpp shm.cpp LAYERS base memory shm tcp)
+millrace_add_test(links COMMAND test_links)
