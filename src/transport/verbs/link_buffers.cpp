@@ -1,18 +1,14 @@
 #include "transport/verbs/link_buffers.hpp"
 
-#include <linux/capability.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cerrno>
 #include <utility>
 
 #include "base/error.hpp"
+#include "memory/pin_budget.hpp"
 #include "transport/verbs/terms.hpp"
 
 namespace millrace::detail {
@@ -22,19 +18,6 @@ constexpr std::uint32_t least_window = 2;
 constexpr std::uint32_t most_window = 32;
 
 std::atomic<std::size_t> bytes_in_links{0};
-
-std::size_t memlock_limit() noexcept {
-    rlimit limit{};
-    return ::getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
-}
-
-/// In a user namespace the capability is there and does not count; `allocate` then settles.
-bool exempt_from_memlock() noexcept {
-    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
-    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-    return ::syscall(SYS_capget, &header, sets.data()) == 0 &&
-           (sets[0].effective & (1U << CAP_IPC_LOCK)) != 0;
-}
 
 /// False if there is nothing smaller.
 bool shrink(buffer_plan& plan) noexcept {
@@ -48,10 +31,10 @@ bool shrink(buffer_plan& plan) noexcept {
 }  // namespace
 
 buffer_plan plan_buffers(std::size_t limit, std::size_t in_use) noexcept {
-    // Half of the limit is left to the application's own buffers. Each link takes a sixteenth of
-    // what remains of the rest, so that a few links are fast and many still fit.
-    const std::size_t pool = std::min(limit / 2, 256 * mib);
-    const std::size_t share = (pool - std::min(pool, in_use)) / 16;
+    // The registration cache has three quarters of the limit. Each link takes an eighth of what
+    // remains of the rest, so that a few links are fast and many still fit.
+    const std::size_t pool = std::min(limit / 4, 256 * mib);
+    const std::size_t share = (pool - std::min(pool, in_use)) / 8;
     const bool scarce = limit < 2 * mib;
     const std::uint32_t size = scarce ? small_buffer_size : full_buffer_size;
     const std::size_t buffers = std::max<std::size_t>(share / size, spare_receives);
@@ -61,7 +44,7 @@ buffer_plan plan_buffers(std::size_t limit, std::size_t in_use) noexcept {
 }
 
 buffer_plan plan_buffers() noexcept {
-    return plan_buffers(exempt_from_memlock() ? RLIM_INFINITY : memlock_limit(), bytes_in_links);
+    return plan_buffers(memlock_limit().value_or(SIZE_MAX), bytes_in_links);
 }
 
 error_code link_buffers::allocate(ibv_pd* pd, buffer_plan wanted) {
@@ -75,10 +58,10 @@ error_code link_buffers::allocate(ibv_pd* pd, buffer_plan wanted) {
     }
     const std::string what =
         concat("cannot pin ", format_bytes(plan_.bytes()), " for an RDMA link");
-    const std::size_t limit = memlock_limit();
+    const auto limit = memlock_limit();
     // A limit of zero gives EPERM.
-    if ((failure == ENOMEM || failure == EPERM) && limit != RLIM_INFINITY) {
-        return make_error(error::cannot_pin, what, ": RLIMIT_MEMLOCK is ", format_bytes(limit),
+    if ((failure == ENOMEM || failure == EPERM) && limit) {
+        return make_error(error::cannot_pin, what, ": RLIMIT_MEMLOCK is ", format_bytes(*limit),
                           ", other links hold ", format_bytes(bytes_in_links),
                           "; raise it with ulimit -l");
     }

@@ -8,6 +8,7 @@
 #include <deque>
 
 #include "rig.hpp"
+#include "transport/verbs/addresses.hpp"
 
 using namespace millrace;
 using namespace millrace::detail;
@@ -16,17 +17,17 @@ using namespace millrace::test;
 namespace {
 
 /// Lowers the limit for a while. It binds only an ordinary user.
-class memlock_limit {
+class lowered_memlock {
 public:
-    explicit memlock_limit(std::size_t size) {
+    explicit lowered_memlock(std::size_t size) {
         REQUIRE(geteuid() != 0);
         REQUIRE(getrlimit(RLIMIT_MEMLOCK, &before_) == 0);
         const rlimit lower{size, before_.rlim_max};
         REQUIRE(setrlimit(RLIMIT_MEMLOCK, &lower) == 0);
     }
-    memlock_limit(const memlock_limit&) = delete;
-    memlock_limit& operator=(const memlock_limit&) = delete;
-    ~memlock_limit() { setrlimit(RLIMIT_MEMLOCK, &before_); }
+    lowered_memlock(const lowered_memlock&) = delete;
+    lowered_memlock& operator=(const lowered_memlock&) = delete;
+    ~lowered_memlock() { setrlimit(RLIMIT_MEMLOCK, &before_); }
 
 private:
     rlimit before_{};
@@ -38,8 +39,21 @@ in_port_t& port_of(sockaddr_storage& address) {
 
 }  // namespace
 
+TEST_CASE("the addresses are those of RDMA interfaces, whichever interface is named") {
+    const char* const expected = std::getenv("RDMA_GUEST_ADDRESS");
+    REQUIRE(expected != nullptr);
+    for (const char* const name : {"", "lo", expected}) {
+        settings limits;
+        limits.interface = name;
+        const rig network(nullptr, limits);
+        const auto addresses = network.client->addresses();
+        REQUIRE(addresses.size() == 1);
+        CHECK(describe_rdma_address(addresses[0]) == std::string(expected) + ":0");
+    }
+}
+
 TEST_CASE("sixteen links under 8 MiB of memlock leave half of it to registrations") {
-    const memlock_limit limit(8 * mib);
+    const lowered_memlock limit(8 * mib);
     connected pair;
     std::deque<link_end> more(14);
     for (std::size_t i = 0; i < more.size(); i += 2) {
@@ -57,7 +71,7 @@ TEST_CASE("sixteen links under 8 MiB of memlock leave half of it to registration
 }
 
 TEST_CASE("under 64 KiB of memlock a link works, and the one too many names the limit") {
-    const memlock_limit limit(64 * kib);
+    const lowered_memlock limit(64 * kib);
     connected pair;
     CHECK(pair.a.link->traits().max_frame >= kib);
     pair.exchange();
@@ -71,7 +85,7 @@ TEST_CASE("under 64 KiB of memlock a link works, and the one too many names the 
 }
 
 TEST_CASE("a listener that cannot pin tells the peer why") {
-    const memlock_limit limit(20 * kib);
+    const lowered_memlock limit(20 * kib);
     rig network;
     REQUIRE_FALSE(network.listen(network.address));
     link_end a;

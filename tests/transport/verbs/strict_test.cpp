@@ -5,7 +5,6 @@
 #include <cstring>
 #include <deque>
 #include <random>
-#include <thread>
 
 #include "rig.hpp"
 #include "strict/strict_verbs.hpp"
@@ -201,16 +200,9 @@ TEST_CASE_METHOD(on_mlx5, "a send buffer is not reused while the NIC has yet to 
 }
 
 TEST_CASE_METHOD(on_mlx5, "a shut waits for the NIC to take what was flushed") {
-    strict::hold_work(true);
+    strict::hold_work_until_armed();
     a.outbox = {pattern(1000, 1)};
     a.send_some();
-    const std::size_t sends = strict::count().sends;
-    std::jthread nic([&] {
-        while (strict::count().sends == sends) {
-            std::this_thread::yield();
-        }
-        strict::hold_work(false);
-    });
     a.link->shut();
     drive({&b}, [&] { return b.down.has_value(); });
     CHECK((b.frames == a.outbox));
@@ -385,6 +377,18 @@ TEST_CASE_METHOD(on_mlx5, "removing the device takes down its links, and spares 
     b.link.reset();
     CHECK(client->addresses().empty());
     CHECK(mentions(dial(a, where), "no RDMA device here has a route"));
+    settle({});
+    CHECK(strict::count().async_polls <= 1);
+}
+
+TEST_CASE_METHOD(on_mlx5, "a completion just before arming is not slept through") {
+    strict::hold_work_until_armed();
+    a.outbox = {pattern(8, 1)};
+    a.send_some();
+    CHECK_FALSE(b.link->poll(b));
+    CHECK_FALSE(b.link->arm());
+    CHECK(b.link->poll(b));
+    CHECK((b.frames == a.outbox));
 }
 
 TEST_CASE_METHOD(on_mlx5, "a malformed SEND is a protocol violation, after the frames before it") {

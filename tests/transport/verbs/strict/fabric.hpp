@@ -134,6 +134,7 @@ struct fabric_state {
     std::uint32_t last_number = 100;
     int unacked_async = 0;
     bool held = false;
+    bool held_until_armed = false;
     bool ready_to_use_lost = false;
     std::size_t pinnable = std::numeric_limits<std::size_t>::max();
     std::optional<intrusion> intruder;

@@ -149,6 +149,15 @@ void run(queue_pair& qp) {
     }
 }
 
+void set_held(bool held) {
+    fabric().held = held;
+    for (connection_id& id : fabric().ids) {
+        if (id.qp != nullptr) {
+            run(own<queue_pair>(id.qp));
+        }
+    }
+}
+
 void admit(queue_pair& qp, const ibv_send_wr& request) {
     const bool is_read = request.opcode == IBV_WR_RDMA_READ;
     const ibv_sge memory = request.num_sge == 1 ? *request.sg_list : ibv_sge{};
@@ -220,6 +229,9 @@ int poll_cq(ibv_cq* handle, int room, ibv_wc* into) {
 /// Completions that are already queued raise no event.
 int request_notification(ibv_cq* handle, int /*solicited_only*/) {
     const std::scoped_lock lock(fabric_mutex);
+    if (std::exchange(fabric().held_until_armed, false)) {
+        set_held(false);
+    }
     own<completion_queue>(handle).armed = true;
     return 0;
 }
@@ -245,12 +257,12 @@ void break_qp(queue_pair& qp) {
 
 void hold_work(bool held) {
     const std::scoped_lock lock(fabric_mutex);
-    fabric().held = held;
-    for (connection_id& id : fabric().ids) {
-        if (id.qp != nullptr) {
-            run(own<queue_pair>(id.qp));
-        }
-    }
+    set_held(held);
+}
+
+void hold_work_until_armed() {
+    const std::scoped_lock lock(fabric_mutex);
+    fabric().held = fabric().held_until_armed = true;
 }
 
 void receive_raw(side where, const std::vector<std::byte>& bytes) {

@@ -50,6 +50,7 @@ struct counters {
     std::size_t dmabuf_regions = 0;
     std::size_t peer_memory_regions = 0;
     std::size_t notifications = 0;  ///< Calls of `rdma_notify`.
+    std::size_t async_polls = 0;    ///< Calls of `ibv_get_async_event`.
 };
 
 /// Starts afresh with these NICs, or with none.
@@ -62,6 +63,9 @@ counters count();
 
 /// While held, posted work waits.
 void hold_work(bool held);
+
+/// Holds it until a completion queue is armed, as if the NIC were slower than any poll.
+void hold_work_until_armed();
 
 /// Registrations of host memory past this total fail with ENOMEM.
 void limit_pinning(std::size_t bytes);

@@ -235,6 +235,7 @@ void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) {
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
     const std::scoped_lock lock(fabric_mutex);
     nic& device = open_nic(context);
+    ++fabric().counts.async_polls;
     if (device.removed || device.events.items.empty()) {
         errno = device.removed ? EIO : EAGAIN;
         return -1;
