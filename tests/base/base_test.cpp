@@ -67,7 +67,7 @@ TEST_CASE("an error with particulars still equals its kind, and no other") {
 TEST_CASE("an error whose particulars were forgotten gives its kind's message") {
     const error_code old = make_error(error::peer_lost, "long ago");
     for (int i = 0; i < 10'000; ++i) {
-        make_error(error::closed, i);
+        [[maybe_unused]] const error_code newer = make_error(error::closed, i);
     }
     CHECK((old == error::peer_lost));
     CHECK(old.message() == make_error_code(error::peer_lost).message());
