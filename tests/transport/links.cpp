@@ -10,7 +10,6 @@ namespace millrace::test {
 namespace {
 
 using detail::kib;
-using detail::mib;
 
 std::vector<detail::segment> split(bytes& whole, std::size_t step) {
     std::vector<detail::segment> pieces{{nullptr, 0}};
