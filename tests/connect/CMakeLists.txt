@@ -1,0 +1,21 @@
+# rig.cpp stands in for the name service, and can make the peer seem to be on another host.
+add_library(millrace_connect_rig OBJECT rig.cpp)
+millrace_use_internals(millrace_connect_rig)
+target_compile_options(millrace_connect_rig PRIVATE -O0)
+target_include_directories(millrace_connect_rig PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(millrace_connect_rig PRIVATE Catch2::Catch2)
+target_link_options(millrace_connect_rig INTERFACE LINKER:--wrap=connect LINKER:--wrap=getaddrinfo)
+
+millrace_add_test_program(connect
+  SOURCES connector_test.cpp handshake_test.cpp simulated_rdma.cpp
+  LAYERS base memory shm tcp connect
+  LIBRARIES millrace_connect_rig)
+millrace_add_test(connect COMMAND test_connect)
+
+if(MILLRACE_WITH_RDMA)
+  millrace_add_test_program(connect_rdma
+    SOURCES rdma_test.cpp
+    LAYERS base memory shm tcp verbs connect
+    LIBRARIES millrace_connect_rig)
+  millrace_add_test(connect_rdma COMMAND test_connect_rdma GUEST)
+endif()

@@ -1,0 +1,117 @@
+#include "simulated_rdma.hpp"
+
+#include <map>
+
+#include "base/error.hpp"
+#include "connect/wakeup.hpp"
+#include "transport/tcp/tcp.hpp"
+#include "transport/verbs/rdma.hpp"
+
+millrace::test::fabric millrace::test::simulated_fabric = fabric::absent;
+
+namespace millrace::detail {
+namespace {
+
+using test::fabric;
+using test::simulated_fabric;
+
+std::map<std::uint16_t, rdma_network::on_accepted> listeners;
+
+ip_address port_address(std::uint16_t port) {
+    return ip_address::numeric("127.0.0.9", port).value_or(ip_address());
+}
+
+/// A TCP link that says it is RDMA.
+class simulated_link final : public link {
+public:
+    explicit simulated_link(int socket) : inner_(make_tcp_link(unique_fd(socket))) {
+        traits_ = inner_->traits();
+        traits_.transport = transport::rdma;
+    }
+
+    std::byte* reserve(std::size_t size) override { return inner_->reserve(size); }
+    void commit(std::size_t size) override { inner_->commit(size); }
+    void flush() override { inner_->flush(); }
+    bool poll(link_handler& handler) override { return inner_->poll(handler); }
+    bool arm() override { return inner_->arm(); }
+    void disarm(bool signalled) override { inner_->disarm(signalled); }
+    void shut() noexcept override { inner_->shut(); }
+    [[nodiscard]] std::array<link_descriptor, 2> descriptors() const noexcept override {
+        return inner_->descriptors();
+    }
+
+private:
+    std::unique_ptr<link> inner_;
+};
+
+struct activity final : rdma_activity {
+    activity(boost::asio::io_context& io, std::uint16_t bound) : port(bound), later(io) {}
+    activity(const activity&) = delete;
+    activity& operator=(const activity&) = delete;
+    ~activity() override { listeners.erase(port); }
+
+    [[nodiscard]] sockaddr_storage local_address() const override {
+        return port_address(port).storage();
+    }
+
+    std::uint16_t port;
+    wakeup later;
+};
+
+class simulated_network final : public rdma_network {
+public:
+    explicit simulated_network(boost::asio::io_context& io) : io_(io) {}
+
+    std::vector<sockaddr_storage> addresses() override { return {port_address(0).storage()}; }
+
+    std::unique_ptr<rdma_activity> listen(const sockaddr_storage& /*address*/, on_accepted accepted,
+                                          error_code& ec) override {
+        static std::uint16_t last_port = 0;
+        listeners[++last_port] = std::move(accepted);
+        ec.clear();
+        return std::make_unique<activity>(io_, last_port);
+    }
+
+    std::unique_ptr<rdma_activity> connect(const sockaddr_storage& address,
+                                           on_connected connected) override {
+        auto attempt = std::make_unique<activity>(io_, 0);
+        if (simulated_fabric != fabric::hanging) {
+            attempt->later.soon(
+                [this, address, connected] { complete(ip_address(address).port(), connected); });
+        }
+        return attempt;
+    }
+
+private:
+    void complete(std::uint16_t port, const on_connected& connected) {
+        std::array<int, 2> ends{};
+        if (simulated_fabric == fabric::cannot_pin || !listeners.contains(port) ||
+            socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+            connected(make_error(error::cannot_pin, "raise it with ulimit -l"), nullptr);
+            return;
+        }
+        if (simulated_fabric == fabric::mute) {
+            unanswered_.reset(ends[0]);
+        } else {
+            listeners[port](std::make_unique<simulated_link>(ends[0]), port_address(1).storage());
+        }
+        connected({}, std::make_unique<simulated_link>(ends[1]));
+    }
+
+    boost::asio::io_context& io_;
+    unique_fd unanswered_;
+};
+
+}  // namespace
+
+std::unique_ptr<rdma_network> open_rdma(boost::asio::io_context& io, const settings& /*limits*/,
+                                        device* /*gpu*/, fallback_log& /*fallbacks*/,
+                                        error_code& ec) {
+    if (simulated_fabric == fabric::absent) {
+        ec = make_error(error::no_transport, "there is no RDMA device");
+        return nullptr;
+    }
+    return std::make_unique<simulated_network>(io);
+}
+
+}  // namespace millrace::detail
