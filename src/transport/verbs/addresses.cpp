@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <tuple>
 
 #include "base/text.hpp"
 #include "transport/verbs/cm_channel.hpp"
@@ -17,7 +18,8 @@ namespace {
 struct candidate {
     sockaddr_storage address{};
     int rate = 0;
-    bool chosen = false;  ///< By the `interface` setting.
+    std::size_t position = 0;  ///< In the kernel's list, which settles ties.
+    bool chosen = false;       ///< By the `interface` setting.
 };
 
 template <class Address>
@@ -89,15 +91,15 @@ std::vector<sockaddr_storage> rdma_addresses(std::string_view interface) {
     for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
         const auto address = routable_address(*entry);
         if (const int rate = address ? rate_at(channel, *address) : 0; address && rate > 0) {
-            found.push_back(
-                {*address, rate, interface == entry->ifa_name || interface == host_of(*address)});
+            found.push_back({*address, rate, found.size(),
+                             interface == entry->ifa_name || interface == host_of(*address)});
         }
     }
     if (std::ranges::any_of(found, &candidate::chosen)) {
         std::erase_if(found, [](const candidate& each) { return !each.chosen; });
     }
-    std::ranges::stable_sort(found, {}, [](const candidate& each) {
-        return std::pair(-each.rate, each.address.ss_family != AF_INET);
+    std::ranges::sort(found, {}, [](const candidate& each) {
+        return std::tuple(-each.rate, each.address.ss_family != AF_INET, each.position);
     });
     std::vector<sockaddr_storage> addresses(found.size());
     std::ranges::transform(found, addresses.begin(), &candidate::address);

@@ -50,7 +50,7 @@ public:
 
     error_code borrow(int fd) {
         error_code ec;
-        descriptor_.assign(fd, ec);
+        descriptor_.assign(fd, ec);  // NOLINT(bugprone-unused-return-value): it is `ec` again
         return ec ? system_failure(error::out_of_resources, "cannot wait on rdma_cm", ec.value())
                   : ec;
     }
