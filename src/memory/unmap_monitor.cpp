@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <memory>
 #include <system_error>
 #include <thread>
@@ -49,6 +50,9 @@ void keep_library_loaded() noexcept {
 unmap_monitor* unmap_monitor::get(std::string& why_not) {
     [[maybe_unused]] static const bool prepared = [] {
         keep_library_loaded();
+        if (dlsym(RTLD_DEFAULT, "__lsan_do_leak_check") != nullptr) {
+            static_cast<void>(std::atexit(before_leak_check));
+        }
         return pthread_atfork([] { start_mutex.lock(); }, [] { start_mutex.unlock(); },
                               on_fork_in_child) == 0;
     }();
@@ -76,6 +80,16 @@ void unmap_monitor::on_fork_in_child() noexcept {
         std::construct_at(&inherited->listeners_mutex_);  // The lost thread may have held it.
     }
     start_mutex.unlock();
+}
+
+/// At exit LeakSanitizer stops the threads one by one. One that is waiting for the monitor cannot
+/// be stopped, so if the monitor were stopped first the process would never end.
+void unmap_monitor::before_leak_check() noexcept {
+    const std::scoped_lock lock(start_mutex);
+    if (running != nullptr) {
+        running->stopped_ = true;
+        running->events_.abandon();
+    }
 }
 
 std::string unmap_monitor::start() {

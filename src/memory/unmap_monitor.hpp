@@ -79,6 +79,7 @@ private:
     unmap_monitor() = default;
 
     static void on_fork_in_child() noexcept;
+    static void before_leak_check() noexcept;
     std::string start();
     void run() noexcept;
     void record(interval changed) noexcept;
@@ -86,7 +87,7 @@ private:
 
     userfault events_;
     address_space mappings_;
-    std::atomic<bool> stopped_{false};     ///< In a forked child, or the descriptor was closed.
+    std::atomic<bool> stopped_{false};     ///< Nothing can be watched or trusted any more.
     std::atomic<std::uint64_t> phase_{0};  ///< Odd from before a read until it is recorded.
     std::atomic<std::uint64_t> recorded_{0};
     std::array<slot, history> ring_;

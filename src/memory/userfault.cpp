@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -59,6 +60,12 @@ std::string userfault::open() {
         return concat("userfaultfd is refused (", describe_errno(errno), ")");
     }
     return passes_self_test() ? "" : "this kernel's userfaultfd cannot watch memory safely";
+}
+
+void userfault::abandon() const noexcept {
+    // Replaced, not closed, so that the number cannot come to mean one of the application's files.
+    const unique_fd always_ready(eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK));
+    dup3(always_ready.get(), fd_.get(), O_CLOEXEC);
 }
 
 int userfault::watch(interval pages) const noexcept {

@@ -19,6 +19,10 @@ public:
     /// Async-signal-safe.
     void close() noexcept { fd_.reset(); }
 
+    /// Ends every watch, while other threads may still be using this object. From now on the fence
+    /// is shut, `watch` fails and `wait` returns at once.
+    void abandon() const noexcept;
+
     /// Asks for events about whole pages. Returns an errno, or zero.
     [[nodiscard]] int watch(interval pages) const noexcept;
 
