@@ -4,6 +4,7 @@
 
 #include <boost/asio/error.hpp>
 #include <boost/system/system_error.hpp>
+#include <millrace/communicator.hpp>
 #include <millrace/context.hpp>
 #include <millrace/endpoint.hpp>
 #include <millrace/error.hpp>

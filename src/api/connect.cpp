@@ -44,6 +44,7 @@ private:
         try {
             if (!ec) {
                 connection& opened = engine_.open();
+                made.peer.rank = -1;
                 opened.attach(std::move(made.carrier), made.peer, std::move(made.remote_address));
                 opened.in.admit();
                 done.object = &opened;

@@ -5,6 +5,7 @@
 #include <boost/system/system_error.hpp>
 
 #include "base/log.hpp"
+#include "connect/interfaces.hpp"
 #include "cuda/cuda.hpp"
 
 namespace millrace::detail {
@@ -74,6 +75,10 @@ connector& core::connections() {
 core::task_id core::listen(std::string_view address, const greeting& own,
                            connector::on_accepted accepted, std::string& bound, error_code& ec) {
     const task_id task{next_task_++};
+    const std::string numeric = numeric_listen_address(address, ec);
+    if (ec) {
+        return task;
+    }
     ec = error::closed;
     thread.call([&] {
         if (connector_closed_) {
@@ -84,7 +89,7 @@ core::task_id core::listen(std::string_view address, const greeting& own,
             prepare(made);
             accepted(std::move(made));
         };
-        if (auto listening = connections().listen(address, own, prepared, ec)) {
+        if (auto listening = connections().listen(numeric, own, prepared, ec)) {
             bound = listening->address();
             tasks_.emplace(task, std::move(listening));
         }

@@ -124,6 +124,10 @@ public:
     /// Guarded by the engine.
     intrusive_list<core_client, core_client> clients;
 
+    /// The job that its communicators belong to, while any of them lives.
+    std::weak_ptr<void> job;
+    std::mutex job_mutex;
+
     /// Set once, by the context's constructor.
     std::shared_ptr<executor_link> executor;
 

@@ -47,6 +47,7 @@ public:
             connections_.pop_back();
             throw;
         }
+        made.peer.rank = -1;
         connections_.back()->attach(std::move(made.carrier), made.peer,
                                     std::move(made.remote_address));
         if (!accepts_.empty()) {

@@ -98,6 +98,7 @@ bool connection::send_stream(const wire::control& header, segments payload) {
 void connection::read(std::span<const read_range> ranges,
                       const std::shared_ptr<shared_block>& block, read_job& job) {
     link_->read(ranges, block, job);
+    traits_.reads = link_->traits().reads;  // A link that keeps being refused gives up.
     note_unflushed();
 }
 
@@ -207,6 +208,8 @@ void connection::on_control(frame_view frame) {
         out.on_control(header);
     } else if (header.kind == wire::type::ping) {
         post({.kind = wire::type::pong});
+    } else if (header.kind == wire::type::death && peer_rank_ >= 0 && owner_.observer != nullptr) {
+        owner_.observer->on_death_notice(header.id);
     } else if (header.kind == wire::type::closing) {
         on_peer_closing();
     } else if (header.kind == wire::type::goodbye) {

@@ -134,6 +134,9 @@ public:
     outbox out;
     inbox in;
 
+    /// Its peer is pinged even while nothing waits on it.
+    bool watched = false;
+
     /// For whoever watches the link's descriptors.
     std::array<std::uint32_t, 2> watch_state{};
 

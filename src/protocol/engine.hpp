@@ -25,10 +25,15 @@ protected:
     ~link_watcher() = default;
 };
 
-/// Hears, with the engine held, that no more messages will come over a connection.
+/// Hears of what concerns a job's ranks. The engine is held and may be polling, so it may `fail` a
+/// connection but not `abort` another's.
 class connection_observer {
 public:
+    /// No more messages will come over it.
     virtual void on_ending(connection& which) noexcept = 0;
+
+    /// A rank says that this one has died.
+    virtual void on_death_notice(std::uint32_t rank) noexcept = 0;
 
 protected:
     ~connection_observer() = default;

@@ -9,8 +9,9 @@ namespace {
 /// No endpoint borrows past this, so that one flood leaves the budget to the others.
 constexpr std::size_t most_borrowed = 4 * mib;
 
-bool addressed_well(const wire::envelope& to) {
-    return (to.space == 0) == (to.rank() < 0);
+/// Only a job's ranks reach a communicator, and they reach nothing else.
+bool addressed_well(const wire::envelope& to, const connection& from) {
+    return (to.space == 0) == (to.rank() < 0) && (to.space == 0) == (from.peer_rank() < 0);
 }
 
 }  // namespace
@@ -42,7 +43,7 @@ void inbox::deliver(arrival::pointer message) {
 
 void inbox::on_eager(frame_view frame) {
     wire::envelope to;
-    if (!wire::take(frame, to) || !addressed_well(to)) {
+    if (!wire::take(frame, to) || !addressed_well(to, peer_)) {
         peer_.violation("its message has a malformed envelope");
     } else if (wire::cost_of(frame.size()) > sender_credit_) {
         peer_.violation("it sent more than its credit");
@@ -60,7 +61,7 @@ void inbox::on_announce(frame_view frame) {
     wire::announcement header;
     const bool whole = wire::take(frame, header);
     const std::uint32_t reach = header.flags & ~std::uint32_t{wire::announcement::not_ready};
-    if (!whole || !addressed_well(header.to) || reach > wire::reach::any ||
+    if (!whole || !addressed_well(header.to, peer_) || reach > wire::reach::any ||
         frame.size() != (reach != 0 ? sizeof(wire::place) : 0)) {
         peer_.violation("its announcement is malformed");
         return;

@@ -194,7 +194,7 @@ void connection::tear_down(const error_code& why) noexcept {
 
 bool connection::awaits_peer() const noexcept {
     return sound_ &&
-           (!in.receives.empty() || in.fetching() || !out.idle() || !waiters_.empty() ||
+           (watched || !in.receives.empty() || in.fetching() || !out.idle() || !waiters_.empty() ||
             closer_ != closer::nobody || (peer_rank_ >= 0 && owner_.matching.awaits_ranks()));
 }
 

@@ -6,6 +6,8 @@
 namespace millrace::detail {
 namespace {
 
+using purpose = receive_operation::purpose;
+
 /// The whole of an eager receive into host memory, short of completing it.
 void copy_out(completion& done, const buffer_list& room, frame_view payload) noexcept {
     room.write(0, payload.data(), std::min(payload.size(), room.size()));
@@ -71,17 +73,19 @@ void matcher::accept(completion& done, arrival& message, buffer_list&& room,
 }
 
 void matcher::probe(completion& done, const match_key& wanted, connection* from,
-                    const conditions& how, const error_code& refusal) {
+                    const conditions& how, const error_code& refusal, purpose aim) {
     if (arrival* message = unmatched_.find(wanted)) {
-        unmatched_.remove(*message);
+        if (aim == purpose::claim) {
+            unmatched_.remove(*message);
+            done.object = message;
+        }
         done.result = message->describe();
-        done.object = message;
         owner_.completions.complete(done);
     } else if (refusal) {
         owner_.completions.complete(done, refusal);
     } else {
         auto probe = std::make_unique<receive_operation>(done, buffer_list{}, owner_, wanted, from);
-        probe->probes = true;
+        probe->aim = aim;
         post(std::move(probe), {.deadline = how.deadline});
     }
 }
@@ -132,7 +136,8 @@ void matcher::withdraw(receive_operation& receive, const error_code& why) noexce
 
 void matcher::on_eager(connection& from, const wire::envelope& to, frame_view payload) {
     receive_operation* receive = posted_.find(key_of(to, from.id()));
-    if (receive == nullptr || receive->probes || receive->moving || !receive->buffer.on_host()) {
+    if (receive == nullptr || receive->aim != purpose::receive || receive->moving ||
+        !receive->buffer.on_host()) {
         on_arrival(arrival::eager(from, to, payload));
         return;
     }
@@ -148,13 +153,18 @@ void matcher::on_eager(connection& from, const wire::envelope& to, frame_view pa
 
 void matcher::on_arrival(arrival::pointer message) {
     receive_operation* receive = posted_.find(message->key());
+    while (receive != nullptr && receive->aim == purpose::peek) {
+        receive->done.result = message->describe();
+        withdraw(*receive, {});
+        receive = posted_.find(message->key());
+    }
     if (receive == nullptr) {
         unmatched_.add(*message);
         arrival& waiting = *message.release();
         waiting.from.in.track(waiting);
         return;
     }
-    inbound* fetcher = receive->probes ? nullptr : &receive->fetcher();
+    inbound* fetcher = receive->aim == purpose::claim ? nullptr : &receive->fetcher();
     unpost(*receive);
     message->from.in.track(*message);
     receive->done.result = message->describe();

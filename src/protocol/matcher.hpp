@@ -21,7 +21,8 @@ public:
     void receive(completion& done, const match_key& wanted, connection* from, buffer_list&& room,
                  const conditions& how, const error_code& refusal);
     void probe(completion& done, const match_key& wanted, connection* from, const conditions& how,
-               const error_code& refusal);
+               const error_code& refusal,
+               receive_operation::purpose aim = receive_operation::purpose::claim);
 
     [[nodiscard]] std::optional<status> peek(const match_key& wanted) noexcept;
 

@@ -60,6 +60,8 @@ public:
 /// A receive, or a probe.
 class receive_operation final : public operation, public list_hook<same_key> {
 public:
+    enum class purpose : std::uint8_t { receive, claim, peek };
+
     receive_operation(completion& result, buffer_list&& room, engine& in, const match_key& accepts,
                       connection* from) noexcept;
 
@@ -71,7 +73,7 @@ public:
     /// Its transfer, made on first use.
     inbound& fetcher();
 
-    bool probes = false;
+    purpose aim = purpose::receive;
     std::uint64_t sequence = 0;
     engine& owner;
     connection* peer;  ///< The endpoint that it names, while it is posted.

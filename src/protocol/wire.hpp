@@ -33,6 +33,7 @@ enum class type : std::uint8_t {
     // From either.
     ping,
     pong,
+    death,
     closing,
     goodbye,
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <millrace/detail/blocks.hpp>
 #include <millrace/detail/completion.hpp>
@@ -29,6 +30,9 @@ private:
 };
 
 inline constexpr int any_rank = -1;
+
+/// Stands in for a -1 that the caller gave as a rank, which is an error.
+inline constexpr int minus_one = std::numeric_limits<int>::min();
 
 /// A handle that can be received from. Only a communicator looks at `rank`.
 class MILLRACE_API source : public handle {

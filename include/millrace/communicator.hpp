@@ -1,0 +1,232 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <millrace/context.hpp>
+#include <millrace/detail/group.hpp>
+#include <span>
+
+namespace millrace {
+
+struct any_source_t {};
+inline constexpr any_source_t any_source{};
+
+/// The rank to receive from, or `any_source`. No integer means any, so a miscalculated rank is an
+/// error.
+class source_rank {
+public:
+    constexpr source_rank(any_source_t /*any*/) noexcept {}  // NOLINT(*-explicit-*)
+
+    template <std::integral Integer>
+    constexpr source_rank(Integer rank) noexcept  // NOLINT(*-explicit-*)
+        : rank_(static_cast<int>(rank) == detail::any_rank ? detail::minus_one
+                                                           : static_cast<int>(rank)) {}
+
+private:
+    friend class communicator;
+
+    int rank_ = detail::any_rank;
+};
+
+namespace detail {
+struct communicator_access;
+}
+
+/// A numbered set of processes with a matching space of its own. Copies share it. Ranks connect on
+/// first use, and the connections close gracefully with the job's last communicator.
+///
+/// Sends, receives, probes and peeks are as on an `endpoint`, and may come from any thread. Every
+/// rank calls the collectives in the same order, one at a time. They block, and fail with
+/// `error::peer_lost` once any member has died, as do receives from `any_source`.
+class MILLRACE_API communicator {
+public:
+    using executor_type = boost::asio::any_io_executor;
+
+    communicator() = default;
+
+    /// The ranks that the launcher started; without one, this process alone. It waits for them all,
+    /// unless a communicator of the same context's job is still alive.
+    static communicator world(const context& in);
+    static communicator world(const context& in, error_code& ec);
+
+    explicit operator bool() const noexcept { return state_ != nullptr; }
+    [[nodiscard]] int rank() const noexcept { return state_ ? state_->rank : -1; }
+    [[nodiscard]] int size() const noexcept { return state_ ? state_->size : 0; }
+
+    /// The rank among, and the number of, the members on this host.
+    [[nodiscard]] int local_rank() const noexcept { return state_ ? state_->local_rank : -1; }
+    [[nodiscard]] int local_size() const noexcept { return state_ ? state_->local_size : 0; }
+
+    [[nodiscard]] executor_type get_executor() const noexcept {
+        return detail::executor_of(state_.get());
+    }
+
+    /// As `endpoint::async_send`. `to` may be this rank. Signature `void(error_code, status)`.
+    template <detail::const_buffers Buffers, detail::token Token = detail::default_token>
+    auto async_send(int to, std::uint64_t tag, const Buffers& data, const transfer_options& how,
+                    Token&& token = {}) const {
+        return detail::launch<status, detail::start_send>(state_, std::forward<Token>(token), to,
+                                                          tag, data, how);
+    }
+
+    template <detail::const_buffers Buffers, detail::token Token = detail::default_token>
+    auto async_send(int to, std::uint64_t tag, const Buffers& data, Token&& token = {}) const {
+        return async_send(to, tag, data, transfer_options{}, std::forward<Token>(token));
+    }
+
+    template <detail::const_buffers Buffers>
+    status send(int to, std::uint64_t tag, const Buffers& data,
+                const transfer_options& how = {}) const {
+        return detail::request_access::keep_gathering(async_send(to, tag, data, how, use_request))
+            .wait();
+    }
+
+    template <detail::const_buffers Buffers>
+    status send(int to, std::uint64_t tag, const Buffers& data, const transfer_options& how,
+                error_code& ec) const {
+        return detail::request_access::keep_gathering(async_send(to, tag, data, how, use_request))
+            .wait(ec);
+    }
+
+    template <detail::const_buffers Buffers>
+    status send(int to, std::uint64_t tag, const Buffers& data, error_code& ec) const {
+        return send(to, tag, data, {}, ec);
+    }
+
+    /// As `endpoint::async_receive`. Signature `void(error_code, status)`.
+    template <detail::mutable_buffers Buffers, detail::token Token = detail::default_token>
+    auto async_receive(source_rank from, match tags, const Buffers& room,
+                       const transfer_options& how, Token&& token = {}) const {
+        return detail::launch<status, detail::start_receive>(state_, std::forward<Token>(token),
+                                                             from.rank_, tags, room, how);
+    }
+
+    template <detail::mutable_buffers Buffers, detail::token Token = detail::default_token>
+    auto async_receive(source_rank from, match tags, const Buffers& room,
+                       Token&& token = {}) const {
+        return async_receive(from, tags, room, transfer_options{}, std::forward<Token>(token));
+    }
+
+    template <detail::mutable_buffers Buffers>
+    status receive(source_rank from, match tags, const Buffers& room,
+                   const transfer_options& how = {}) const {
+        return async_receive(from, tags, room, how, use_request).wait();
+    }
+
+    template <detail::mutable_buffers Buffers>
+    status receive(source_rank from, match tags, const Buffers& room, const transfer_options& how,
+                   error_code& ec) const {
+        return async_receive(from, tags, room, how, use_request).wait(ec);
+    }
+
+    template <detail::mutable_buffers Buffers>
+    status receive(source_rank from, match tags, const Buffers& room, error_code& ec) const {
+        return receive(from, tags, room, {}, ec);
+    }
+
+    /// As `endpoint::async_probe`. Signature `void(error_code, message)`.
+    template <detail::token Token = detail::default_token>
+    auto async_probe(source_rank from, match tags, const transfer_options& how,
+                     Token&& token = {}) const {
+        return detail::launch<message, detail::start_probe>(state_, std::forward<Token>(token),
+                                                            from.rank_, tags, how);
+    }
+
+    template <detail::token Token = detail::default_token>
+    auto async_probe(source_rank from, match tags, Token&& token = {}) const {
+        return async_probe(from, tags, transfer_options{}, std::forward<Token>(token));
+    }
+
+    [[nodiscard]] message probe(source_rank from, match tags,
+                                const transfer_options& how = {}) const {
+        return async_probe(from, tags, how, use_request).wait();
+    }
+
+    message probe(source_rank from, match tags, const transfer_options& how, error_code& ec) const {
+        return async_probe(from, tags, how, use_request).wait(ec);
+    }
+
+    message probe(source_rank from, match tags, error_code& ec) const {
+        return probe(from, tags, {}, ec);
+    }
+
+    /// @throws boost::system::system_error if `from` is not a rank of this communicator.
+    [[nodiscard]] std::optional<status> try_peek(source_rank from, match tags) const {
+        return state_ ? state_->peek(from.rank_, tags) : std::nullopt;
+    }
+
+    /// The same ranks in a new matching space. Collective.
+    [[nodiscard]] communicator dup() const { return split(0, rank()); }
+    [[nodiscard]] communicator dup(error_code& ec) const { return split(0, rank(), ec); }
+
+    /// The ranks that give the same `color`, ordered by `key` and then by rank. A negative `color`
+    /// gives an empty communicator. Collective.
+    [[nodiscard]] communicator split(int color, int key = 0) const;
+    [[nodiscard]] communicator split(int color, int key, error_code& ec) const;
+
+    void barrier() const;
+    void barrier(error_code& ec) const;
+
+    /// Copies `data` from `root` to every rank, where it must have the same size.
+    void broadcast(int root, boost::asio::mutable_buffer data) const;
+    void broadcast(int root, boost::asio::mutable_buffer data, error_code& ec) const;
+
+    /// Puts each rank's `own`, all of one size, in rank order into `all`, which only `root` needs.
+    /// `own` may be this rank's place in `all`.
+    void gather(int root, boost::asio::const_buffer own, boost::asio::mutable_buffer all) const;
+    void gather(int root, boost::asio::const_buffer own, boost::asio::mutable_buffer all,
+                error_code& ec) const;
+
+    void allgather(boost::asio::const_buffer own, boost::asio::mutable_buffer all) const;
+    void allgather(boost::asio::const_buffer own, boost::asio::mutable_buffer all,
+                   error_code& ec) const;
+
+    /// Combines every rank's `values`, in host memory, element by element into those of `root`.
+    /// `op` must be associative. It is applied in rank order, so it need not be commutative.
+    template <class T, std::size_t Extent, class Op>
+    void reduce(int root, std::span<T, Extent> values, Op op, error_code& ec) const {
+        ec = state_ ? state_->reduce(root, bytes_of(values), detail::reduction_of<T>(op)) : empty();
+    }
+
+    template <class T, std::size_t Extent, class Op>
+    void reduce(int root, std::span<T, Extent> values, Op op) const {
+        error_code ec;
+        reduce(root, values, std::move(op), ec);
+        check(ec);
+    }
+
+    /// As `reduce`, but every rank gets the result, bit for bit the same.
+    template <class T, std::size_t Extent, class Op>
+    void allreduce(std::span<T, Extent> values, Op op, error_code& ec) const {
+        ec = state_ ? state_->allreduce(bytes_of(values), detail::reduction_of<T>(op)) : empty();
+    }
+
+    template <class T, std::size_t Extent, class Op>
+    void allreduce(std::span<T, Extent> values, Op op) const {
+        error_code ec;
+        allreduce(values, std::move(op), ec);
+        check(ec);
+    }
+
+private:
+    friend struct detail::communicator_access;
+
+    template <class T, std::size_t Extent>
+    static detail::segment bytes_of(std::span<T, Extent> values) noexcept {
+        return {std::as_writable_bytes(values).data(), values.size_bytes()};
+    }
+
+    static error_code empty() noexcept;
+    static void check(const error_code& ec);
+
+    std::shared_ptr<detail::group> state_;
+};
+
+/// For the MPI layer.
+struct detail::communicator_access {
+    static const std::shared_ptr<group>& state(const communicator& of) noexcept {
+        return of.state_;
+    }
+};
+
+}  // namespace millrace

@@ -1,0 +1,106 @@
+#include <millrace/communicator.hpp>
+
+#include "group/group_state.hpp"
+
+namespace millrace {
+
+using detail::to_segment;
+
+error_code communicator::empty() noexcept {
+    return detail::explain(error::invalid_argument, "the communicator is empty");
+}
+
+void communicator::check(const error_code& ec) {
+    if (ec) {
+        detail::throw_error(ec);
+    }
+}
+
+communicator communicator::world(const context& in, error_code& ec) {
+    communicator made;
+    ec = {};
+    try {
+        if (!in.state_) {
+            ec = detail::explain(error::invalid_argument, "the context has been moved from");
+        } else if (const auto all = detail::job::of(in.state_->owner(), ec)) {
+            made.state_ = detail::make_group(all, all->world, all->rank);
+        }
+    } catch (const std::bad_alloc&) {
+        ec = error::out_of_resources;
+    }
+    return made;
+}
+
+communicator communicator::world(const context& in) {
+    error_code ec;
+    communicator made = world(in, ec);
+    check(ec);
+    return made;
+}
+
+communicator communicator::split(int color, int key, error_code& ec) const {
+    communicator made;
+    try {
+        if (state_) {
+            made.state_ = state_->split(color, key, ec);
+        } else {
+            ec = empty();
+        }
+    } catch (const std::bad_alloc&) {
+        ec = error::out_of_resources;
+    }
+    return made;
+}
+
+communicator communicator::split(int color, int key) const {
+    error_code ec;
+    communicator made = split(color, key, ec);
+    check(ec);
+    return made;
+}
+
+void communicator::barrier(error_code& ec) const {
+    ec = state_ ? state_->barrier() : empty();
+}
+
+void communicator::barrier() const {
+    error_code ec;
+    barrier(ec);
+    check(ec);
+}
+
+void communicator::broadcast(int root, boost::asio::mutable_buffer data, error_code& ec) const {
+    const detail::segment bytes = to_segment(data);
+    ec = state_ ? state_->broadcast(root, {&bytes, 1}) : empty();
+}
+
+void communicator::broadcast(int root, boost::asio::mutable_buffer data) const {
+    error_code ec;
+    broadcast(root, data, ec);
+    check(ec);
+}
+
+void communicator::gather(int root, boost::asio::const_buffer own, boost::asio::mutable_buffer all,
+                          error_code& ec) const {
+    ec = state_ ? state_->gather(root, to_segment(own), to_segment(all)) : empty();
+}
+
+void communicator::gather(int root, boost::asio::const_buffer own,
+                          boost::asio::mutable_buffer all) const {
+    error_code ec;
+    gather(root, own, all, ec);
+    check(ec);
+}
+
+void communicator::allgather(boost::asio::const_buffer own, boost::asio::mutable_buffer all,
+                             error_code& ec) const {
+    ec = state_ ? state_->allgather(to_segment(own), to_segment(all)) : empty();
+}
+
+void communicator::allgather(boost::asio::const_buffer own, boost::asio::mutable_buffer all) const {
+    error_code ec;
+    allgather(own, all, ec);
+    check(ec);
+}
+
+}  // namespace millrace

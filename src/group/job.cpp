@@ -1,0 +1,144 @@
+#include "group/job.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <fstream>
+#include <sstream>
+#include <unordered_map>
+
+namespace millrace::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// The same for two processes exactly when they run on one kernel under one name.
+std::string host_identity() {
+    std::array<char, 256> name{};
+    gethostname(name.data(), name.size() - 1);
+    std::string boot;
+    std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+    return concat(std::hash<std::string_view>{}(name.data()), '/', boot);
+}
+
+}  // namespace
+
+std::uint32_t new_spaces() noexcept {
+    static std::atomic<std::uint32_t> next{0};
+    const std::uint32_t first = next += 2;
+    return first != 0 ? first : next += 2;
+}
+
+std::shared_ptr<job> job::of(const std::shared_ptr<core>& in, error_code& ec) {
+    const std::scoped_lock lock(in->job_mutex);
+    auto current = std::static_pointer_cast<job>(in->job.lock());
+    if (!current) {
+        current = std::make_shared<job>(in);
+        ec = current->start();
+        if (ec) {
+            return nullptr;
+        }
+        in->job = current;
+    }
+    return current;
+}
+
+job::~job() {
+    if (owner->inherited()) {
+        // Both belong to the parent process.
+        static_cast<void>(launcher_.release());
+        static_cast<void>(new (std::nothrow) std::shared_ptr<roster>(ranks));
+        return;
+    }
+    if (ranks) {
+        owner->end_task(listener_, false);
+        const driver::session held(owner->drive);
+        ranks->disband();
+    }
+}
+
+error_code job::start() {
+    error_code ec;
+    launcher_ = find_launcher(owner->limits, ec);
+    if (ec) {
+        return ec;
+    }
+    const int size = launcher_ ? launcher_->size : 1;
+    if (size > wire::envelope::most_ranks) {
+        return make_error(error::startup_failed, "a job of ", size, " ranks is over the limit of ",
+                          wire::envelope::most_ranks);
+    }
+    rank = launcher_ ? launcher_->rank : 0;
+    {
+        const driver::session held(owner->drive);
+        if (held->refusal()) {
+            return held->refusal();
+        }
+        ranks = std::make_shared<roster>(*owner, *held, rank, size);
+    }
+    if (size == 1) {
+        world = {{0, new_spaces()}};
+        hosts = {0};
+        return {};
+    }
+    ec = meet(new_spaces());
+    return ec ? ec : close_ring();
+}
+
+error_code job::meet(std::uint32_t space) {
+    error_code ec;
+    std::string address;
+    const auto accepted = [in = owner.get(), to = ranks](established made) {
+        const driver::session held(in->drive);
+        to->on_accepted(std::move(made));
+    };
+    listener_ =
+        owner->listen(launcher_->listen_address, ranks->own_greeting(), accepted, address, ec);
+    if (ec) {
+        return ec;
+    }
+    const std::vector<std::string> cards =
+        launcher_->exchange(concat(space, ' ', host_identity(), ' ', address), ec);
+    if (ec) {
+        return ec;
+    }
+    std::vector<std::string> addresses;
+    std::unordered_map<std::string, int> first_on_host;
+    for (int each = 0; each < launcher_->size; ++each) {
+        std::istringstream card(each < std::ssize(cards) ? cards[each] : "");
+        std::string host;
+        if (!(card >> space >> host >> address) || space == 0 || space % 2 != 0) {
+            return make_error(error::startup_failed, "rank ", each, " sent a malformed address");
+        }
+        world.push_back({each, space});
+        hosts.push_back(first_on_host.try_emplace(host, each).first->second);
+        addresses.push_back(address);
+    }
+    const driver::session held(owner->drive);
+    ranks->set_addresses(std::move(addresses));
+    ranks->reach((rank + 1) % launcher_->size);
+    ranks->reach((rank + launcher_->size - 1) % launcher_->size);
+    return {};
+}
+
+// Until its neighbours are connected a rank must not leave, or they would take it for dead.
+error_code job::close_ring() {
+    const std::chrono::milliseconds limit = owner->limits.startup_timeout;
+    const time_point deadline = limit.count() != 0 ? core::deadline_after(limit) : never;
+    for (auto pause = 200us;; pause = std::min<std::chrono::microseconds>(2 * pause, 10ms)) {
+        error_code ec;
+        {
+            const driver::session held(owner->drive);
+            if (ranks->ring_closed(ec) || ec) {
+                return ec;
+            }
+        }
+        if (time_point::clock::now() >= deadline) {
+            return make_error(error::startup_failed, "the neighbours of rank ", rank,
+                              " did not connect to it within ", format_duration(limit));
+        }
+        std::this_thread::sleep_for(pause);
+    }
+}
+
+}  // namespace millrace::detail

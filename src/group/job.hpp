@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "group/launcher.hpp"
+#include "group/roster.hpp"
+
+namespace millrace::detail {
+
+/// One rank of a communicator.
+struct peer_entry {
+    int world_rank = 0;
+    std::uint32_t space = 0;  ///< Where it receives. The next space is for collectives.
+};
+
+/// A pair of matching spaces that this process has never used.
+std::uint32_t new_spaces() noexcept;
+
+/// This process's part in a job, shared by the job's communicators and their pending operations.
+class job {
+public:
+    /// The context's job, which is started if it has none. Null on failure.
+    static std::shared_ptr<job> of(const std::shared_ptr<core>& in, error_code& ec);
+
+    explicit job(std::shared_ptr<core> in) noexcept : owner(std::move(in)) {}
+    job(const job&) = delete;
+    job& operator=(const job&) = delete;
+    ~job();
+
+    const std::shared_ptr<core> owner;
+    std::shared_ptr<roster> ranks;
+    int rank = 0;
+    std::vector<peer_entry> world;
+    std::vector<int> hosts;  ///< For each rank, the lowest rank on its host.
+
+private:
+    error_code start();
+    error_code meet(std::uint32_t space);
+    error_code close_ring();
+
+    std::unique_ptr<launcher> launcher_;
+    core::task_id listener_{};
+};
+
+}  // namespace millrace::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <millrace/error.hpp>
+#include <string>
+#include <vector>
+
+#include "base/settings.hpp"
+
+namespace millrace::detail {
+
+/// What started this process as one rank of a job, for as long as that job's communicators live.
+class launcher {
+public:
+    virtual ~launcher() = default;
+
+    int rank = 0;
+    int size = 1;
+
+    /// What this rank listens on, with port 0: loopback if the whole job is on one host.
+    std::string listen_address;
+
+    /// Gives every rank each rank's `card`, in rank order. It blocks until all have called it, or
+    /// fails after `settings::startup_timeout` naming those that have not. Called once.
+    virtual std::vector<std::string> exchange(const std::string& card, error_code& ec) = 0;
+};
+
+/// The launcher that the environment names. Null with no error where there is none. A process may
+/// join again after its job has ended, as long as every rank does.
+std::unique_ptr<launcher> find_launcher(const settings& limits, error_code& ec);
+
+}  // namespace millrace::detail

@@ -1,0 +1,223 @@
+#include "group/roster.hpp"
+
+#include <algorithm>
+
+#include "transport/self/self.hpp"
+
+namespace millrace::detail {
+namespace {
+
+void drop(connection*& knock) noexcept {
+    if (knock != nullptr) {
+        std::exchange(knock, nullptr)->drop_handle();
+    }
+}
+
+}  // namespace
+
+roster::roster(core& in, engine& held, int rank, int size)
+    : core_(in), engine_(held), rank_(rank), members_(size) {
+    dead_.reserve(size);
+    core_.clients.push_back(*this);
+    engine_.observer = this;
+}
+
+greeting roster::own_greeting() const noexcept {
+    greeting own = engine_.own_greeting();
+    own.rank = rank_;
+    return own;
+}
+
+void roster::set_addresses(std::vector<std::string> by_rank) noexcept {
+    addresses_ = std::move(by_rank);
+    // A quicker rank may have knocked already.
+    for (int rank = rank_ + 1; rank < std::ssize(members_); ++rank) {
+        if (connection* waiting = members_[rank].peer) {
+            waiting->guarded([&] { dial(rank); });
+        }
+    }
+}
+
+connection& roster::open(int rank) {
+    connection& made = engine_.open();
+    members_[rank].peer = &made;
+    made.in.admit();
+    made.guarded([&] {
+        if (disbanded_) {
+            made.abort();
+        } else if (rank == rank_) {
+            made.attach(make_self_link(), own_greeting(), "this rank");
+        } else if (std::ranges::find(dead_, rank) != dead_.end()) {
+            made.fail(death_of(rank));
+        } else if (!addresses_.empty()) {
+            dial(rank);
+        }
+    });
+    return made;
+}
+
+void roster::dial(int rank) {
+    core_.connect(addresses_[rank], own_greeting(),
+                  [self = shared_from_this(), rank](const error_code& ec, established made) {
+                      const driver::session held(self->core_.drive);
+                      if (connection* peer = self->members_[rank].peer; !self->disbanded_) {
+                          peer->guarded([&] { self->on_dialled(rank, ec, std::move(made)); });
+                      }
+                  });
+}
+
+void roster::on_dialled(int rank, const error_code& ec, established made) {
+    member& other = members_[rank];
+    if (other.peer->peer_rank() >= 0 || other.peer->closed()) {
+        return;  // The knock was overtaken by what it asks for, or by the rank's death.
+    }
+    if (ec == error::connection_failed || (!ec && made.peer.rank != rank)) {
+        // Nothing tells a rank that has left from one that has died, so this is not passed on.
+        other.peer->fail(make_error(error::peer_lost, "rank ", rank, " has left the job or died: ",
+                                    ec ? ec.message() : "another process has its port"));
+    } else if (ec) {
+        other.peer->fail(ec);
+    } else if (rank > rank_) {
+        attach(*other.peer, std::move(made));
+    } else {
+        other.knock = &engine_.open();
+        other.knock->watched = true;
+        attach(*other.knock, std::move(made));
+    }
+}
+
+void roster::on_accepted(established made) {
+    const int rank = made.peer.rank;
+    if (disbanded_ || rank < 0 || rank >= std::ssize(members_) || rank == rank_) {
+        return;
+    }
+    member& other = members_[rank];
+    if (rank < rank_) {
+        if (other.peer == nullptr) {
+            other.peer = &engine_.open();
+            other.peer->in.admit();
+        }
+        if (other.peer->peer_rank() < 0) {
+            attach(*other.peer, std::move(made));
+            drop(other.knock);
+        }
+    } else if (other.knock == nullptr && !reach(rank).closed()) {
+        other.knock = &engine_.open();
+        attach(*other.knock, std::move(made));
+    }
+}
+
+void roster::attach(connection& to, established made) noexcept {
+    to.attach(std::move(made.carrier), made.peer, std::move(made.remote_address));
+    for (const int rank : dead_) {
+        to.post({.kind = wire::type::death, .id = static_cast<std::uint32_t>(rank)});
+    }
+}
+
+void roster::on_ending(connection& which) noexcept {
+    const int linked = which.peer_rank();
+    const auto found = linked >= 0 && linked < std::ssize(members_)
+                           ? members_.begin() + linked
+                           : std::ranges::find(members_, &which, &member::peer);
+    if (found == members_.end()) {
+        return;
+    }
+    const auto rank = static_cast<int>(found - members_.begin());
+    if (&which == found->knock) {
+        drop(found->knock);
+        if (rank < rank_ && found->peer->peer_rank() < 0) {
+            found->peer->fail(which.ending());
+        }
+    } else if (&which == found->peer) {
+        drop(found->knock);
+        if (linked >= 0 && which.ending() != error::peer_closed &&
+            which.ending() != error::closed) {
+            declare_dead(rank);
+        } else if (engine_.matching.awaits_ranks()) {
+            which.guarded([this] { watch_successor(); });
+        }
+    }
+}
+
+void roster::watch_successor() {
+    const auto size = static_cast<int>(members_.size());
+    for (int step = 1; step < size && !disbanded_; ++step) {
+        if (!reach((rank_ + step) % size).ending()) {
+            return;
+        }
+    }
+}
+
+bool roster::ring_closed(error_code& ec) const noexcept {
+    const auto size = static_cast<int>(members_.size());
+    bool closed = true;
+    for (const int rank : {(rank_ + 1) % size, (rank_ + size - 1) % size}) {
+        const connection* peer = members_[rank].peer;
+        if (peer == nullptr || peer->peer_rank() < 0) {
+            closed = false;
+            ec = peer != nullptr && peer->ending() ? peer->ending() : ec;
+        }
+    }
+    if (!closed && !dead_.empty()) {
+        ec = death_of(dead_.front());
+    }
+    return closed;
+}
+
+error_code roster::death_of(int rank) noexcept {
+    try {
+        return make_error(error::peer_lost, "rank ", rank,
+                          " of the job has died or stopped answering");
+    } catch (const std::bad_alloc&) {
+        return error::peer_lost;
+    }
+}
+
+void roster::on_death_notice(std::uint32_t rank) noexcept {
+    if (rank < members_.size()) {
+        declare_dead(static_cast<int>(rank));
+    }
+}
+
+void roster::declare_dead(int rank) noexcept {
+    if (disbanded_ || std::ranges::find(dead_, rank) != dead_.end()) {
+        return;
+    }
+    dead_.push_back(rank);
+    const error_code why = death_of(rank);
+    // A link of its own is left to deliver what has arrived, and to find the death for itself.
+    if (connection* peer = members_[rank].peer; peer != nullptr && peer->peer_rank() < 0) {
+        peer->fail(why);
+    }
+    for (const member& each : members_) {
+        if (each.peer != nullptr) {
+            each.peer->post({.kind = wire::type::death, .id = static_cast<std::uint32_t>(rank)});
+        }
+    }
+    for (death_listener& each : listeners) {
+        each.on_death(engine_, rank, why);
+    }
+}
+
+void roster::on_shutdown(engine& /*held*/) noexcept {
+    disbanded_ = true;
+    for (const member& each : members_) {
+        if (each.peer != nullptr && each.peer->peer_rank() < 0) {
+            each.peer->fail(operation_aborted());
+        }
+    }
+}
+
+void roster::disband() noexcept {
+    on_shutdown(engine_);
+    unlink();
+    if (engine_.observer == this) {
+        engine_.observer = nullptr;
+    }
+    for (member& each : members_) {
+        drop(each.knock);
+        drop(each.peer);
+    }
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "api/core.hpp"
+
+namespace millrace::detail {
+
+/// Told when a rank of the job is known to have died.
+class death_listener : public list_hook<death_listener> {
+public:
+    virtual void on_death(engine& held, int world_rank, const error_code& why) noexcept = 0;
+
+protected:
+    ~death_listener() = default;
+};
+
+/// The connections of one job, by world rank, and who has died. The engine guards it.
+///
+/// A pair of ranks has one connection, which the lower rank dials. The higher asks for it by
+/// knocking: it dials a connection that carries nothing, and closes that when the real one comes.
+/// Each rank is also connected to the next, so every death is seen, and passed on from rank to
+/// rank.
+class roster final : public core_client,
+                     public connection_observer,
+                     public std::enable_shared_from_this<roster> {
+public:
+    roster(core& in, engine& held, int rank, int size);
+    virtual ~roster() = default;
+
+    [[nodiscard]] greeting own_greeting() const noexcept;
+    void set_addresses(std::vector<std::string> by_rank) noexcept;
+    void on_accepted(established made);
+
+    /// The connection to a rank, which may not have its link yet.
+    connection& reach(int rank) {
+        connection* known = members_[rank].peer;
+        return known != nullptr ? *known : open(rank);
+    }
+
+    /// Connects to the next rank that is not known to have left.
+    void watch_successor();
+
+    /// Whether both neighbours are connected. `ec` is set if either never will be.
+    bool ring_closed(error_code& ec) const noexcept;
+
+    void declare_dead(int rank) noexcept;
+    [[nodiscard]] const std::vector<int>& dead() const noexcept { return dead_; }
+    static error_code death_of(int rank) noexcept;
+
+    /// The last communicator is gone: the connections close once their operations have completed.
+    void disband() noexcept;
+
+    intrusive_list<death_listener, death_listener> listeners;
+
+private:
+    struct member {
+        connection* peer = nullptr;
+        connection* knock = nullptr;
+    };
+
+    connection& open(int rank);
+    void dial(int rank);
+    void on_dialled(int rank, const error_code& ec, established made);
+    void attach(connection& to, established made) noexcept;
+
+    void on_ending(connection& which) noexcept override;
+    void on_death_notice(std::uint32_t rank) noexcept override;
+    void on_shutdown(engine& held) noexcept override;
+
+    core& core_;
+    engine& engine_;
+    int rank_;
+    bool disbanded_ = false;
+    std::vector<member> members_;
+    std::vector<std::string> addresses_;  ///< Empty until the ranks have met.
+    std::vector<int> dead_;
+};
+
+}  // namespace millrace::detail
