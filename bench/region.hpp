@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <millrace/memory.hpp>
+#include <span>
+#include <vector>
+
+#include "plan.hpp"
+
+namespace millrace::bench {
+
+/// A buffer of one kind of memory, with all its pages present.
+class region {
+public:
+    region(const context& owner, memory_kind kind, std::size_t size);
+
+    void register_with(const context& owner);
+
+    [[nodiscard]] std::byte* data() const { return static_cast<std::byte*>(memory_.get()); }
+
+    /// Where the CPU writes and reads the contents. For device memory that is a copy, whose first
+    /// `size` bytes `upload` and `download` carry across.
+    [[nodiscard]] std::span<std::byte> host_view();
+    void upload(std::size_t size);
+    void download(std::size_t size);
+
+private:
+    std::size_t size_;
+    std::vector<std::byte> mirror_;
+    std::shared_ptr<void> memory_;
+    std::shared_ptr<void> pinned_;
+    registration registration_;
+};
+
+/// The speed of `memcpy` or `cudaMemcpy` inside this process, in GB/s, over the same bytes and
+/// kinds of memory as a trial. Host memory that faces a device is pinned.
+double plain_copy_speed(const context& owner, const plan& wanted, const trial& setting);
+
+}  // namespace millrace::bench

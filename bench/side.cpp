@@ -1,0 +1,188 @@
+#include "side.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <functional>
+#include <stdexcept>
+
+#include "cores.hpp"
+#include "gpu.hpp"
+#include "text.hpp"
+
+namespace millrace::bench {
+namespace {
+
+std::vector<direction> directions(mode kind, role who) {
+    std::vector ways{direction::outgoing, direction::incoming};
+    if (who == role::receiver) {
+        std::ranges::reverse(ways);
+    }
+    ways.resize(both_ways(kind) ? 2 : 1);
+    return ways;
+}
+
+/// Linux would grant the memory, and then kill the process that touches it.
+void require_room(std::size_t bytes) {
+    const auto installed = static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES)) *
+                           static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+    if (bytes > installed) {
+        throw std::runtime_error(concat("the buffers need ", bytes >> 20, " MiB and this host has ",
+                                        installed >> 20,
+                                        " MiB; lower --size, --depth or --blocks"));
+    }
+}
+
+void add_once(std::vector<std::string>& names, std::string text) {
+    if (std::ranges::find(names, text) == names.end()) {
+        names.push_back(std::move(text));
+    }
+}
+
+std::string joined(const std::vector<std::string>& names) {
+    std::string text;
+    for (const std::string& each : names) {
+        text += text.empty() ? each : '+' + each;
+    }
+    return text;
+}
+
+std::uint64_t uses_of(const std::string& reason, const statistics& counted) {
+    const auto found = std::ranges::find(counted.fallbacks, reason, &fallback::reason);
+    return found == counted.fallbacks.end() ? 0 : found->uses;
+}
+
+}  // namespace
+
+void open_gpu(const plan& wanted, role who) {
+    memory_kind kind = wanted.of(who).memory;
+    if (wanted.baseline && who == role::sender && !needs_cuda(kind)) {
+        kind = wanted.receiver.memory;
+    }
+    if (!needs_cuda(kind) && !wanted.init_cuda) {
+        return;
+    }
+    try {
+        gpu::open(wanted.of(who).gpu);
+    } catch (const std::runtime_error& problem) {
+        throw std::runtime_error(
+            concat(needs_cuda(kind) ? concat(name(kind), " memory") : "--init-cuda",
+                   " needs a GPU, but ", problem.what()));
+    }
+}
+
+side::side(const plan& wanted, role who, const context& owner, const endpoint& peer,
+           boost::asio::io_context& io)
+    : who_(who), mode_(wanted.mode), context_(owner) {
+    // Threads inherit a binding, so the library's and CUDA's are started first. Pages go to the
+    // node that first touches them, so memory comes after.
+    open_gpu(wanted, who);
+    if (const auto core = wanted.of(who).core) {
+        bind_this_thread(*core);
+    }
+    allocate(wanted);
+    if (wanted.api == api::request) {
+        driver_ = make_request_driver(peer);
+    } else if (wanted.api == api::callback) {
+        driver_ = make_callback_driver(peer, io);
+    } else {
+        driver_ = make_coroutine_driver(peer, io);
+    }
+}
+
+void side::allocate(const plan& wanted) {
+    const memory_kind kind = wanted.of(who_).memory;
+    const auto ways = directions(mode_, who_);
+    for (const direction way : ways) {
+        std::size_t size = 0;
+        std::size_t bounce_size = 0;
+        for (const trial& setting : trials_of(wanted)) {
+            size = std::max(size, layout::extent(setting, way));
+            bounce_size = std::max(bounce_size, bounce_extent(setting));
+        }
+        require_room(size * ways.size());
+        storage made{way, region(context_, kind, size), std::nullopt};
+        if (kind == memory_kind::by_hand) {
+            made.bounce.emplace(context_, memory_kind::pinned, bounce_size);
+        }
+        if (wanted.register_memory && kind != memory_kind::allocated) {
+            (made.bounce ? *made.bounce : made.buffer).register_with(context_);
+        }
+        storage_.push_back(std::move(made));
+    }
+}
+
+void side::select(const trial& setting) {
+    flows_.clear();
+    for (const auto& [way, buffer, bounce] : storage_) {
+        flows_.emplace_back(setting, way, buffer.data(), bounce ? bounce->data() : nullptr, seen_);
+    }
+    seen_ = {};
+    before_ = context_.statistics();
+}
+
+pattern side::payload(direction way) const {
+    const bool from_sender = (who_ == role::sender) == (way == direction::outgoing);
+    return pattern(round_ * 2 + (from_sender ? 0 : 1));
+}
+
+void side::prepare(std::uint64_t round, std::size_t messages) {
+    round_ = round;
+    messages_ = messages;
+    for (std::size_t index = 0; index < flows_.size(); ++index) {
+        flows_[index].begin_round(messages);
+        if (flows_[index].sends()) {
+            region& buffer = storage_[index].buffer;
+            flows_[index].slots().fill(buffer.host_view(), payload(direction::outgoing));
+            buffer.upload(flows_[index].slots().extent());
+        }
+    }
+}
+
+void side::transfer(histogram* round_trips) {
+    if (mode_ == mode::latency) {
+        driver_->alternate(flows_.front(), flows_.back(), round_trips);
+    } else {
+        driver_->stream(flows_);
+    }
+}
+
+void side::verify() {
+    for (std::size_t index = 0; index < flows_.size(); ++index) {
+        if (!flows_[index].sends()) {
+            region& buffer = storage_[index].buffer;
+            buffer.download(flows_[index].slots().extent());
+            flows_[index].slots().check(buffer.host_view(), payload(direction::incoming),
+                                        messages_);
+        }
+    }
+}
+
+side_result side::result() const {
+    auto paths = seen_.paths;
+    std::ranges::sort(paths, std::greater{}, &path_count::messages);
+    std::vector<std::string> routes;
+    std::vector<std::string> tiers;
+    for (const path_count& each : paths) {
+        add_once(routes, to_string(path{each.path.transport, each.path.protocol, tier::none}));
+        add_once(tiers, std::string(to_string(each.path.tier)));
+    }
+    const statistics now = context_.statistics();
+    side_result seen;
+    seen.path = joined(routes);
+    seen.tier = joined(tiers);
+    seen.hits = now.hits - before_.hits;
+    seen.misses = now.misses - before_.misses;
+    if (const auto posts = spread_of(seen_.post_us)) {
+        seen.post_us = posts->median;
+    }
+    for (const auto& [reason, uses] : now.fallbacks) {
+        // A reason that is counted once was found while setting up, and still holds.
+        if (uses == 1 || uses > uses_of(reason, before_)) {
+            seen.fallbacks.push_back(reason);
+        }
+    }
+    return seen;
+}
+
+}  // namespace millrace::bench
