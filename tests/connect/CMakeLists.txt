@@ -1,10 +1,11 @@
-# rig.cpp stands in for the name service, and can make the peer seem to be on another host.
+# rig.cpp stands in for the name service, and can make socket calls fail.
 add_library(millrace_connect_rig OBJECT rig.cpp)
 millrace_use_internals(millrace_connect_rig)
 target_compile_options(millrace_connect_rig PRIVATE -O0)
 target_include_directories(millrace_connect_rig PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(millrace_connect_rig PRIVATE Catch2::Catch2)
-target_link_options(millrace_connect_rig INTERFACE LINKER:--wrap=connect LINKER:--wrap=getaddrinfo)
+target_link_options(millrace_connect_rig INTERFACE
+  LINKER:--wrap=accept4,--wrap=connect,--wrap=getaddrinfo,--wrap=socket)
 
 millrace_add_test_program(connect
   SOURCES connector_test.cpp handshake_test.cpp simulated_rdma.cpp

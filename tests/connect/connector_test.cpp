@@ -404,15 +404,14 @@ TEST_CASE_METHOD(loopback, "running out of descriptors is survived without spinn
     const captured_log log;
     const std::string address = listen();
     const unique_fd waiting = start_tcp_connect(ip_of(address)).socket;
-    {
-        const descriptor_limit none(3);
-        run_until([&] { return contains(log.text, "ulimit -n"); });
-        CHECK(refused(address, error::out_of_resources, "ulimit -n"));
-        bool later = false;
-        wakeup timer(io());
-        timer.after(100ms, [&] { later = true; });
-        CHECK(run_until([&] { return later; }) < 50);
-    }
+    out_of_descriptors = true;
+    run_until([&] { return contains(log.text, "ulimit -n"); });
+    CHECK(refused(address, error::out_of_resources, "ulimit -n"));
+    bool later = false;
+    wakeup timer(io());
+    timer.after(100ms, [&] { later = true; });
+    CHECK(run_until([&] { return later; }) < 50);
+    out_of_descriptors = false;
     CHECK(connect(address) == transport::shm);
 }
 

@@ -45,6 +45,7 @@ std::string next_word(detail::link& over) {
 }  // namespace
 
 bool hosts_apart = false;
+bool out_of_descriptors = false;
 std::atomic<bool> name_service_stalled = false;
 
 bool contains(std::string_view text, std::string_view words) {
@@ -61,6 +62,7 @@ rig::rig() : io_(std::make_shared<boost::asio::io_context>(1)), server(*io_), cl
 
 rig::~rig() {
     hosts_apart = false;
+    out_of_descriptors = false;
     name_service_stalled = false;
     name_service_stalled.notify_all();
 }
@@ -145,9 +147,27 @@ bool rig::refused(std::string_view address, error kind, std::string_view words) 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker's names.
 extern "C" {
 
+int __real_socket(int family, int type, int protocol);
+int __real_accept4(int socket, sockaddr* peer, socklen_t* size, int flags);
 int __real_connect(int socket, const sockaddr* address, socklen_t size);
 int __real_getaddrinfo(const char* host, const char* service, const addrinfo* hints,
                        addrinfo** found);
+
+int __wrap_socket(int family, int type, int protocol) {
+    if (millrace::test::out_of_descriptors) {
+        errno = EMFILE;
+        return -1;
+    }
+    return __real_socket(family, type, protocol);
+}
+
+int __wrap_accept4(int socket, sockaddr* peer, socklen_t* size, int flags) {
+    if (millrace::test::out_of_descriptors) {
+        errno = EMFILE;
+        return -1;
+    }
+    return __real_accept4(socket, peer, size, flags);
+}
 
 int __wrap_connect(int socket, const sockaddr* address, socklen_t size) {
     if (millrace::test::hosts_apart && address->sa_family == AF_UNIX) {

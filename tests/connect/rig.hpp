@@ -10,6 +10,9 @@ namespace millrace::test {
 /// Refuses Unix sockets, as when the listener is on another host.
 extern bool hosts_apart;
 
+/// Fails `socket` and `accept4` with EMFILE. A real limit would also starve the sanitizers.
+extern bool out_of_descriptors;
+
 /// `slow.test` resolves once this is false. `two.test` is 127.0.0.2 and 127.0.0.1, and no other
 /// name under `.test` exists.
 extern std::atomic<bool> name_service_stalled;
