@@ -1,0 +1,570 @@
+#include "protocol/simulation.hpp"
+
+#include <list>
+
+#include "protocol/simulated_node.hpp"
+
+namespace millrace::test {
+namespace {
+
+using namespace detail;
+using namespace std::chrono_literals;
+
+constexpr std::byte given_back{0xee};
+
+/// A message's bytes are a stretch of these that starts at its serial number.
+const std::vector<std::byte>& noise() {
+    static const std::vector<std::byte> bytes = [] {
+        dice chance(0);
+        std::vector<std::byte> made(2 * mib);
+        std::ranges::generate(made, [&] { return static_cast<std::byte>(chance.below(200)); });
+        return made;
+    }();
+    return bytes;
+}
+
+void fill(const planned& buffer, std::byte value) {
+    for (const segment part : buffer.parts) {
+        std::memset(part.data, static_cast<int>(value), part.size);
+    }
+}
+
+/// Whether the buffer holds `count` bytes of `from`, and nothing has touched the rest.
+bool holds(const planned& buffer, const std::byte* from, std::size_t count) {
+    static const std::vector<std::byte> untouched(2 * mib, given_back);
+    return std::ranges::all_of(buffer.parts, [&](segment part) {
+        const std::size_t here = std::min(count, part.size);
+        count -= here;
+        return std::memcmp(part.data, std::exchange(from, from + here), here) == 0 &&
+               std::memcmp(part.data + here, untouched.data(), part.size - here) == 0;
+    });
+}
+
+class simulation {
+public:
+    simulation(std::uint64_t seed, coverage& seen) : chance_(seed), seen_(seen) {}
+
+    std::string run() {
+        for (std::size_t count = 2 + chance_.below(2); count != 0; --count) {
+            add_node();
+        }
+        for (auto a = nodes_.begin(); a != nodes_.end(); ++a) {
+            for (auto b = std::next(a); b != nodes_.end(); ++b) {
+                join(*a, *b);
+            }
+        }
+        for (std::size_t count = 20 + chance_.below(200); count != 0; --count) {
+            act(*std::next(nodes_.begin(), static_cast<int>(chance_.below(nodes_.size()))));
+        }
+        if (!chance_.one_in(8)) {
+            drain();
+            check_nothing_is_stuck();
+        }
+        shut_down();
+        return judge_.broken();
+    }
+
+private:
+    // Setting up.
+
+    void add_node() {
+        settings limits;
+        limits.cache = false;  // The unmap monitor is a thread, which no seed controls.
+        limits.peer_timeout = 6h;
+        limits.eager_limit = chance_.pick<std::size_t>({0, 64, 1000, 4000});
+        limits.receive_window = chance_.pick<std::size_t>({0, 200, 2000, 100'000});
+        limits.receive_budget = chance_.pick<std::size_t>({0, 1000, 100'000});
+        nodes_.emplace_back(limits, chance_).gpu.failure_odds =
+            faults_ && chance_.one_in(4) ? 10 : 0;
+    }
+
+    void join(node& a, node& b) {
+        simulated_link::cable& cable = cables_.emplace_back();
+        cable.room = chance_.pick<std::size_t>({1, 3, 64});
+        link_traits traits{
+            .transport = chance_.pick({transport::shm, transport::rdma, transport::tcp}),
+            .max_frame = chance_.pick<std::size_t>({1024, 8256, 65600}),
+            .eager_limit = 1000,
+            .domain = nullptr};
+        traits.gathers = traits.transport != transport::shm;
+        traits.streams = traits.transport == transport::tcp;
+        traits.maps = traits.transport == transport::shm;
+        const std::array sides{&ports_.emplace_back(), &ports_.emplace_back()};
+        const std::array owners{&a, &b};
+        for (const std::size_t side : {0, 1}) {
+            port& here = *sides.at(side);
+            here = {owners.at(side),
+                    sides.at(1 - side),
+                    &cable,
+                    side,
+                    &owners.at(side)->engine.open(),
+                    {},
+                    {}};
+            here.at->ports.push_back(&here);
+            auto& end = cable.ends.at(side);
+            end.nic = traits.transport == transport::rdma ? here.at->nic : nullptr;
+            end.on_delivery = [this, &here](frame_view frame) { observe(here, frame); };
+            end.on_shut = [&here] { end_messages(here); };
+            traits.reads = end.nic || (traits.maps && !chance_.one_in(4));
+            greeting hello = owners.at(1 - side)->engine.own_greeting();
+            hello.max_announcements = chance_.pick({2U, 1000U, 1000U});
+            here.engine_side->attach(
+                std::make_unique<simulated_link>(cable, side, traits, chance_, judge_), hello, "");
+            if (!chance_.one_in(8)) {
+                admit(here);
+            }
+        }
+    }
+
+    std::size_t choose_size() {
+        const std::size_t scale = chance_.pick<std::size_t>({1, 70, 70, 1100, 1100, 6000, 40'000});
+        return chance_.below(large_ && chance_.one_in(6) ? 1200 * kib : scale);
+    }
+
+    buffer_list make_buffer(planned& operation, node& at, std::size_t size) {
+        const std::size_t cuts = size > 1 && chance_.one_in(4) ? 1 + chance_.below(5) : 0;
+        const std::size_t span = size + 8 * cuts + 1;
+        const std::size_t kind = exotic_ ? chance_.below(6) : 0;
+        error_code ec;
+        segment whole;
+        if (kind == 1) {
+            operation.declared = at.engine.blocks.allocate(span, ec);
+            whole = operation.declared->range;
+        } else {
+            operation.heap.resize(span);
+            whole = {operation.heap.data(), span};
+        }
+        if (kind == 2 || kind == 3) {
+            at.gpu.adopt(whole);
+        }
+        if (kind == 3 || kind == 4) {
+            operation.declared = at.cache.declare(whole, nullptr, false, ec);
+        }
+        operation.at = &at;
+        operation.size = size;
+        for (std::size_t cut = 0; cut <= cuts; ++cut) {
+            const std::size_t part = cut == cuts ? size : chance_.below(size + 1);
+            operation.parts.push_back({whole.data, part});
+            whole.data += part + chance_.pick<std::size_t>({0, 8});
+            size -= part;
+        }
+        fill(operation, given_back);
+        return {operation.parts, memory_hint::unknown, &at.gpu, at.cache, ec};
+    }
+
+    conditions make_conditions(planned& operation) {
+        conditions how;
+        how.deadline = operation.due =
+            chance_.one_in(10) ? now_ + chance_.pick({0ms, 1ms, 3ms, 8ms}) : never;
+        if (exotic_ && chance_.one_in(8)) {
+            operation.stream_done = false;
+            how.stream = reinterpret_cast<CUstream_st*>(&operation.stream_done);
+        }
+        operations_.push_back(&operation);
+        return how;
+    }
+
+    // What applications and the world do.
+
+    void act(node& at) {
+        port& side = *at.ports[chance_.below(at.ports.size())];
+        const std::size_t choice = chance_.below(100);
+        if (choice < 18) {
+            send(side);
+        } else if (choice < 36) {
+            receive(at, chance_.one_in(3) ? nullptr : &side);
+        } else if (choice < 40 && !operations_.empty()) {
+            cancel(*operations_[chance_.below(operations_.size())]);
+        } else if (choice < 45 && !operations_.empty()) {
+            finish_stream(*operations_[chance_.below(operations_.size())]);
+        } else if (choice < 48) {
+            use_claim();
+        } else if (choice < 51) {
+            advance_clock(1ms);
+        } else if (choice < 53) {
+            admit(side);
+        } else if (choice == 53 && faults_) {
+            disturb(side);
+        } else {
+            step(at);
+        }
+        at.release();
+        std::size_t held = 0;
+        for (const port* each : at.ports) {
+            held += each->engine_side->in.held() -
+                    std::min(each->engine_side->in.held(), at.limits.receive_window);
+        }
+        judge_.expect(held <= at.limits.receive_budget, "unmatched messages passed the budget");
+    }
+
+    void send(port& from) {
+        planned_send& made = sends_.emplace_back();
+        made.tag = chance_.below(4);
+        made.serial = static_cast<std::uint8_t>(sends_.size());
+        made.over = from.other;
+        buffer_list data = make_buffer(made, *from.at, choose_size());
+        conditions how = make_conditions(made);
+        how.synchronous = made.synchronous = chance_.one_in(8);
+        if (made.stream_done) {
+            write_payload(made);
+        }
+        made.on_completion = [this, &made] { on_sent(made); };
+        from.other->expected.push_back(&made);
+        from.engine_side->send(made, 0, -1, made.tag, std::move(data), how);
+    }
+
+    static void write_payload(const planned_send& send) {
+        const std::byte* next = noise().data() + send.serial;
+        for (const segment part : send.parts) {
+            std::memcpy(part.data, std::exchange(next, next + part.size), part.size);
+        }
+    }
+
+    void receive(node& at, port* from) {
+        planned_receive& made = receives_.emplace_back();
+        made.tags = {chance_.below(4), chance_.pick<std::uint64_t>({~0ULL, ~0ULL, 0, 1, 2})};
+        made.over = from;
+        made.probes = chance_.one_in(8);
+        made.on_completion = [this, &made] { on_received(made); };
+        buffer_list room = make_buffer(made, at, std::max(choose_size(), choose_size()));
+        const conditions how = make_conditions(made);
+        connection* peer = from != nullptr ? from->engine_side : nullptr;
+        const match_key key{
+            peer != nullptr ? static_cast<std::uint64_t>(peer->id()) : match_key::any_source,
+            made.tags.tag & made.tags.mask, made.tags.mask, 0};
+        const std::optional<status> peeked = at.engine.matching.peek(key);
+        const planned_send* expected = at.model.peek(made);
+        judge_.expect(expected != nullptr ? peeked && peeked->size == expected->size : !peeked,
+                      "a peek disagrees with the model");
+        at.model.post(made, from == nullptr || !from->ended);
+        const error_code refusal = peer != nullptr ? peer->ending() : error_code{};
+        if (made.probes) {
+            made.stream_done = true;
+            at.engine.matching.probe(made, key, peer, how, refusal);
+        } else {
+            at.engine.matching.receive(made, key, peer, std::move(room), how, refusal);
+        }
+    }
+
+    void use_claim() {
+        if (claims_.empty()) {
+            return;
+        }
+        planned_receive& probe = *claims_.front();
+        claims_.pop_front();
+        arrival::pointer message(static_cast<arrival*>(probe.object));
+        if (chance_.one_in(3)) {
+            inbox& from = message->from.in;
+            from.discard(std::move(message));
+        } else {
+            planned_receive& made = receives_.emplace_back();
+            made.partner = probe.partner;
+            made.on_completion = [this, &made] { on_received(made); };
+            buffer_list room = make_buffer(made, *probe.at, probe.result.size);
+            probe.at->engine.matching.receive(made, message, std::move(room),
+                                              make_conditions(made));
+        }
+        probe.at->release();
+    }
+
+    static void cancel(planned& operation) {
+        if (operation.work != nullptr) {
+            operation.cancelled = true;
+            operation.at->model.withdraw_receives(
+                [&](const planned& each) { return &each == &operation; });
+            operation.work->cancel(operation_aborted());
+            operation.at->release();
+        }
+    }
+
+    void finish_stream(planned& operation) {
+        if (std::exchange(operation.stream_done, true) || operation.completions != 0) {
+            return;
+        }
+        const auto send =
+            std::ranges::find_if(sends_, [&](const planned& each) { return &each == &operation; });
+        if (send != sends_.end()) {
+            write_payload(*send);
+        } else {
+            judge_.expect(holds(operation, noise().data(), 0), "a receive ran ahead of its stream");
+        }
+    }
+
+    void advance_clock(std::chrono::nanoseconds by) {
+        now_ += by;
+        for (planned* each : operations_) {
+            each->cancelled = each->cancelled || (each->completions == 0 && each->due <= now_);
+        }
+        for (node& each : nodes_) {
+            each.model.withdraw_receives(
+                [&](const planned& receive) { return receive.due <= now_; });
+            each.engine.advance_clock(now_);
+            each.release();
+        }
+    }
+
+    static void admit(port& side) {
+        if (!std::exchange(side.admitted, true)) {
+            for (planned_send* send : std::exchange(side.early, {})) {
+                side.at->model.arrive(*send);
+            }
+            side.engine_side->in.admit();
+        }
+    }
+
+    void disturb(port& side) {
+        const std::size_t choice = chance_.below(6);
+        if (choice < 3) {
+            side.closing = true;
+            side.engine_side->close();
+            return;
+        }
+        side.faulted = side.other->faulted = true;
+        if (choice == 3) {
+            side.engine_side->abort();
+        }
+        side.cable->cut = side.cable->cut || choice == 4;
+        side.cable->frozen = side.cable->frozen || choice == 5;
+    }
+
+    /// One turn of whoever drives. Sleeping links are woken only if a descriptor would be ready.
+    /// Returns whether the node might have more to do.
+    bool step(node& at) {
+        bool busy = false;
+        for (const port* each : at.ports) {
+            const simulated_link* link = each->cable->ends.at(each->side).live;
+            if (link != nullptr && link->ready()) {
+                each->engine_side->wake(true);
+                busy = true;
+            }
+        }
+        if (std::exchange(at.woken, false) || at.gpu.has_work()) {
+            at.engine.on_woken();
+        }
+        if (!at.registering.empty() && chance_.one_in(2)) {
+            transfer* asking = at.registering.front();
+            at.registering.pop_front();
+            asking->register_memory();
+            asking->on_registered();
+        }
+        if (at.engine.restless()) {
+            busy = (chance_.one_in(2) ? !at.engine.rest() : (at.engine.poll(), true)) || busy;
+            at.engine.next_timer(now_);
+        }
+        at.release();
+        return busy || at.engine.restless() || !at.registering.empty();
+    }
+
+    void run_until_quiet() {
+        int quiet_rounds = 0;
+        for (int round = 0; round < 1'000'000 && quiet_rounds < 2; ++round) {
+            ++quiet_rounds;
+            for (node& each : nodes_) {
+                quiet_rounds = step(each) ? 0 : quiet_rounds;
+            }
+        }
+        judge_.expect(quiet_rounds == 2, "the engines never came to rest");
+    }
+
+    void drain() {
+        std::ranges::for_each(ports_, admit);
+        for (int tick = 0; tick <= connection::ticks_per_timeout * 3 || !claims_.empty(); ++tick) {
+            while (!claims_.empty()) {
+                use_claim();
+            }
+            for (planned* each : operations_) {
+                finish_stream(*each);
+            }
+            advance_clock(1h);
+            run_until_quiet();
+        }
+    }
+
+    void shut_down() {
+        shutting_down_ = true;
+        for (node& each : nodes_) {
+            each.model.withdraw_receives([](const planned&) { return true; });
+            each.engine.begin_shutdown();
+            each.release();
+            for (std::size_t count = chance_.below(20); count != 0; --count) {
+                step(each);
+            }
+            each.engine.abort_all();
+            each.release();
+        }
+        run_until_quiet();
+        for (const planned_receive* probe : claims_) {
+            const arrival::pointer gone(static_cast<arrival*>(probe->object));
+        }
+        for (const planned* each : operations_) {
+            judge_.expect(each->completions == 1, "an operation did not complete exactly once");
+            judge_.expect(holds(*each, noise().data(), 0), "a buffer was written after completion");
+            if (each->declared) {
+                each->at->cache.retract(*each->declared);
+            }
+        }
+        for (node& each : nodes_) {
+            judge_.expect(each.engine.quiet(), "a transfer or a connection outlived the shutdown");
+            each.engine.finish_shutdown();
+            each.cache.shut_down();
+            judge_.expect(each.nic->registered() == 0, "a registration leaked");
+        }
+        operations_.clear();
+        sends_.clear();
+        receives_.clear();
+    }
+
+    // What the model is told, from the frames themselves.
+
+    void observe(port& at, frame_view frame) {
+        const auto kind = static_cast<wire::type>(frame[0]);
+        wire::control control;
+        wire::announcement header;
+        std::memcpy(&header, frame.data(), std::min(frame.size(), sizeof header));
+        if (kind == wire::type::closing) {
+            end_messages(at);
+        } else if (kind == wire::type::withdraw && wire::take(frame, control)) {
+            withdraw(at, [&](const planned_send& send) { return send.id == control.id; });
+        } else if (kind == wire::type::eager || kind == wire::type::announce) {
+            // A send that was withdrawn before it went out has no path.
+            while (!at.expected.empty() &&
+                   at.expected.front()->result.path.transport == transport{}) {
+                judge_.expect(at.expected.front()->error.failed(), "a message overtook another");
+                at.expected.pop_front();
+            }
+            judge_.expect(!at.expected.empty() && at.expected.front()->tag == header.to.tag,
+                          "a message came that was not next");
+            if (at.expected.empty()) {
+                return;
+            }
+            planned_send& send = *at.expected.front();
+            at.expected.pop_front();
+            send.announced = kind == wire::type::announce;
+            send.id = header.id;
+            at.admitted ? at.at->model.arrive(send) : at.early.push_back(&send);
+        }
+    }
+
+    template <class Predicate>
+    static void withdraw(port& at, Predicate chosen) {
+        const auto goes = [&](const planned_send& send) {
+            return send.over == &at && send.announced && chosen(send);
+        };
+        at.at->model.withdraw_messages(goes);
+        std::erase_if(at.early, [&](const planned_send* send) { return goes(*send); });
+    }
+
+    static void end_messages(port& at) {
+        at.ended = true;
+        withdraw(at, [](const planned_send&) { return true; });
+        at.at->model.withdraw_receives([&](const planned& receive) { return receive.over == &at; });
+    }
+
+    // The checks.
+
+    [[nodiscard]] bool troubled(const port& side) const {
+        return shutting_down_ || side.faulted || side.at->gpu.failed || side.other->at->gpu.failed;
+    }
+
+    void on_sent(planned_send& send) {
+        const port& to = *send.over;
+        if (!send.error) {
+            judge_.expect(send.stream_done || send.partner != nullptr,
+                          "a send ran ahead of its stream");
+            judge_.expect(
+                send.partner != nullptr || shutting_down_ || !(send.synchronous || send.announced),
+                "a rendezvous completed unmatched");
+        } else if (!troubled(to)) {
+            judge_.expect(send.cancelled || to.closing || to.other->closing,
+                          "a send failed for no reason");
+            judge_.expect(send.partner == nullptr && !to.at->model.is_unmatched(send),
+                          "a send was withdrawn, yet can be received");
+        }
+        ++seen_[send.error ? "send: " + send.error.message().substr(0, 12) : "send: done"];
+        fill(send, given_back);
+    }
+
+    void on_received(planned_receive& receive) {
+        const planned_send* send = receive.partner;
+        const bool failed = receive.error && receive.error != error::truncated;
+        if (failed && send != nullptr) {
+            judge_.expect(
+                send->announced ? troubled(*send->over) : shutting_down_ || receive.at->gpu.failed,
+                "a matched receive failed for no reason");
+        } else if (failed) {
+            judge_.expect(!receive.at->model.is_posted(receive), "a receive failed for no reason");
+        } else if (send == nullptr) {
+            judge_.expect(false, "a receive matched where the model did not");
+        } else {
+            const status& got = receive.result;
+            judge_.expect(got.tag == send->tag && got.size == send->size &&
+                              got.source == send->over->engine_side->id(),
+                          "a receive matched another message than the model");
+            if (receive.probes) {
+                claims_.push_back(&receive);
+                return;
+            }
+            judge_.expect(receive.error.failed() == (send->size > receive.size),
+                          "truncation is misreported");
+            judge_.expect(
+                holds(receive, noise().data() + send->serial, std::min(send->size, receive.size)),
+                "a receive has the wrong bytes");
+            ++seen_[to_string(got.path)];
+        }
+        fill(receive, given_back);
+    }
+
+    void check_nothing_is_stuck() {
+        for (const planned_receive& each : receives_) {
+            judge_.expect(each.completions == 1 || each.at->model.is_posted(each),
+                          "a receive is stuck");
+            judge_.expect(each.completions == 1 || each.over == nullptr || !each.over->faulted,
+                          "a receive waits on a dead peer");
+        }
+        for (const planned_send& each : sends_) {
+            const port& to = *each.over;
+            const bool may_wait =
+                to.at->model.is_unmatched(each) || to.other->engine_side->out.jammed();
+            judge_.expect(each.completions == 1 || (may_wait && !each.cancelled && !to.faulted),
+                          "a send is stuck");
+            judge_.expect(each.completions == 0 || each.error || troubled(to) ||
+                              each.partner != nullptr || to.at->model.is_unmatched(each),
+                          "a completed send was lost");
+        }
+        for (const port& each : ports_) {
+            judge_.expect(!each.closing || each.engine_side->closed(), "a close is stuck");
+            judge_.expect(!each.engine_side->closed() || each.closing || each.other->closing ||
+                              troubled(each),
+                          "a healthy connection ended");
+        }
+        for (node& each : nodes_) {
+            judge_.expect(each.engine.matching.unmatched().size() == each.model.unmatched(),
+                          "the unmatched messages differ from the model's");
+        }
+    }
+
+    dice chance_;
+    coverage& seen_;
+    verdict judge_;
+    const bool faults_ = chance_.one_in(2);
+    const bool exotic_ = chance_.one_in(2);  ///< Device, shared and registered memory, and streams.
+    const bool large_ = chance_.one_in(50);
+    bool shutting_down_ = false;
+    time_point now_;
+
+    std::list<simulated_link::cable> cables_;
+    std::list<port> ports_;
+    std::list<node> nodes_;
+    std::list<planned_send> sends_;
+    std::list<planned_receive> receives_;
+    std::vector<planned*> operations_;
+    std::deque<planned_receive*> claims_;
+};
+
+}  // namespace
+
+std::string simulate(std::uint64_t seed, coverage& seen) {
+    return simulation(seed, seen).run();
+}
+
+}  // namespace millrace::test
