@@ -26,7 +26,7 @@ std::string pair_of(const std::string& sender, const std::string& receiver) {
 
 void add_setting(columns& all, mode kind) {
     const bool scatter = kind == mode::scatter;
-    all.push_back({"size_bytes", kind == mode::chunked ? "" : "size", 10,
+    all.push_back({"size_bytes", single_pass(kind) ? "" : "size", 10,
                    [](const row& r) { return byte_count{r.setting.size}; }});
     if (single_pass(kind)) {
         all.push_back({scatter ? "block_bytes" : "chunk_bytes", scatter ? "block" : "", 8,

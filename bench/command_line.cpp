@@ -80,6 +80,9 @@ public:
         } catch (const CLI::ParseError& problem) {
             throw usage_error(problem.what());
         }
+        refuse_both("--time", "--iterations");
+        refuse_both("--json", "--csv");
+        refuse_both("--listen", "--connect");
         if (result_.listen) {
             refuse_a_plan();
         }
@@ -102,9 +105,9 @@ private:
             ->group(group_);
     }
 
-    CLI::Option* flag(const std::string& spelling, const std::string& help,
-                      const std::function<void()>& take) {
-        return app_.add_flag_callback(spelling, take, help)->group(group_);
+    void flag(const std::string& spelling, const std::string& help,
+              const std::function<void()>& take) {
+        app_.add_flag_callback(spelling, take, help)->group(group_);
     }
 
     void add_shape() {
@@ -146,11 +149,10 @@ private:
         group_ = "How to measure";
         option("--api", "NAME", "request (default), callback or coroutine",
                [this](auto text) { plan_.api = parse_name<api>(text); });
-        auto* time = option("--time", "TIME", "How long to measure each row (500ms; scatter: 2s)",
-                            [this](auto text) { plan_.time = parse_duration(text); });
+        option("--time", "TIME", "How long to measure each row (500ms; scatter: 2s)",
+               [this](auto text) { plan_.time = parse_duration(text); });
         option("--iterations", "COUNT", "Instead: messages a row; chunked: passes over the buffer",
-               [this](auto text) { plan_.iterations = parse_count(text); })
-            ->excludes(time);
+               [this](auto text) { plan_.iterations = parse_count(text); });
         flag("--baseline", "Also time a plain memcpy or cudaMemcpy of the same bytes",
              [this] { plan_.baseline = true; });
         option("--cores", "A,B|none", "Bind this side and the other (on one host: chosen for you)",
@@ -170,28 +172,29 @@ private:
             result_.transport =
                 links[choose(text, std::array{"auto"sv, "shm"sv, "rdma"sv, "tcp"sv})];
         });
-        auto* listen =
-            option("--listen", "HOST:PORT", "Serve one run; the other side has the flags",
-                   [this](auto text) { result_.listen = text; });
-        auto* connect = option("--connect", "HOST:PORT", "Run against a side that listens",
-                               [this](auto text) { result_.connect = text; });
-        connect->excludes(listen);
+        option("--listen", "HOST:PORT", "Serve one run; the other side has the flags",
+               [this](auto text) { result_.listen = text; });
+        option("--connect", "HOST:PORT", "Run against a side that listens",
+               [this](auto text) { result_.connect = text; });
         option("--parent", "", "", [this](auto text) { result_.parent = text; })->group("");
     }
 
     void add_output() {
         group_ = "Output";
-        auto* json =
-            flag("--json", "Print JSON and no table", [this] { result_.format = format::json; });
-        flag("--csv", "Print CSV and no table", [this] {
-            result_.format = format::csv;
-        })->excludes(json);
+        flag("--json", "Print JSON and no table", [this] { result_.format = format::json; });
+        flag("--csv", "Print CSV and no table", [this] { result_.format = format::csv; });
         option("--plot", "FILE.svg", "Also draw the rows", [this](std::string_view text) {
             if (!text.ends_with(".svg") && !text.ends_with(".SVG")) {
                 throw usage_error(concat("the plot is SVG, so \"", text, "\" must end in .svg"));
             }
             result_.plot = text;
         });
+    }
+
+    void refuse_both(const std::string& one, const std::string& other) const {
+        if (app_.count(one) != 0 && app_.count(other) != 0) {
+            throw usage_error(concat("give ", one, " or ", other, ", not both"));
+        }
     }
 
     void refuse_a_plan() const {

@@ -14,6 +14,7 @@ using verb = order::verb;
 
 /// A row of a stream is cut into about this many rounds, so that one stall spoils only one.
 constexpr std::size_t rounds_per_row = 8;
+constexpr std::size_t most_growth = 4;
 
 std::optional<double> one_way_us(const histogram& round_trips, unsigned per_mille) {
     const auto round_trip = round_trips.percentile(per_mille);
@@ -28,7 +29,7 @@ public:
     row measure(std::size_t index, const trial& setting, progress& bar) {
         bar.show(index, 0);
         select(index, setting);
-        const std::size_t per_round = warm_up(setting);
+        std::size_t per_round = warm_up(setting);
         select(index, setting);
 
         row measured;
@@ -42,6 +43,7 @@ public:
             message_seconds.push_back(took.count() / static_cast<double>(messages));
             measured.messages += messages;
             ++measured.rounds;
+            per_round = std::max(per_round, refit(messages, took));
             share = share_done(measured, clock::now() - start);
         }
         measured.message_seconds = spread_of(message_seconds).value_or(spread{});
@@ -72,13 +74,24 @@ private:
         if (plan_.iterations) {
             return std::max(*plan_.iterations / rounds_per_row, 4 * setting.depth);
         }
-        const seconds aim = time_per_row(plan_) / rounds_per_row;
-        for (;; messages *= 4) {
-            if (const seconds took = run_round(messages, nullptr); took > aim / 4) {
-                const double fitting = static_cast<double>(messages) * (aim / took);
-                return std::max(static_cast<std::size_t>(fitting), 2 * setting.depth);
+        for (;;) {
+            const std::size_t fitting = refit(messages, run_round(messages, nullptr));
+            if (fitting < most_growth * messages) {
+                return std::max(fitting, 2 * setting.depth);
             }
+            messages = fitting;
         }
+    }
+
+    /// The messages that would fill a round of a timed stream. Measured rounds may grow too, since
+    /// a stall in the warm-up would otherwise leave them too short to reach full speed.
+    [[nodiscard]] std::size_t refit(std::size_t messages, seconds took) const {
+        if (plan_.iterations || single_pass(plan_.mode)) {
+            return messages;
+        }
+        const double growth =
+            std::min<double>(time_per_row(plan_) / rounds_per_row / took, most_growth);
+        return static_cast<std::size_t>(static_cast<double>(messages) * growth);
     }
 
     /// The last round of a counted stream takes the remainder too.
