@@ -45,7 +45,12 @@ core::core(const options& given)
       engine_(limits, gpu, cache, fallbacks, events, events),
       drive(engine_, events),
       thread(drive, events),
-      fork_generation_(count_forks()) {}
+      fork_generation_(count_forks()) {
+    if (gpu != nullptr) {
+        gpu->ordinal_in_use();  // Loads the copy kernel, which takes an idle GPU, as early as can
+                                // be.
+    }
+}
 
 core::~core() {
     shut_down();

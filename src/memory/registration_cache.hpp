@@ -15,6 +15,7 @@
 namespace millrace::detail {
 
 struct cache_entry;
+struct device_export;
 
 /// Keeps a registration usable. Letting go is cheap and never deregisters: `collect` does.
 /// It must not outlive its cache.
@@ -63,6 +64,9 @@ struct declared_range {
     segment range;
     memory_info memory;
     std::shared_ptr<shared_block> block;  ///< Null for the application's own memory.
+
+    /// Lets peers map device memory for as long as this lives. The engine's lock guards it.
+    mutable std::shared_ptr<const device_export> exported = nullptr;
 };
 
 /// One context's registrations, in all three tiers. Thread-safe; no call holds its lock while it

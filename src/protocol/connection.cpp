@@ -199,8 +199,9 @@ bool connection::on_frame(frame_view frame) {
 void connection::on_control(frame_view frame) {
     wire::control header;
     if (!wire::take(frame, header) || header.kind < wire::type::ready ||
-        header.kind > wire::type::goodbye ||
-        (!frame.empty() && header.kind != wire::type::data && header.kind != wire::type::offer)) {
+        header.kind > wire::type::recall ||
+        (!frame.empty() && header.kind != wire::type::data && header.kind != wire::type::offer &&
+         header.kind != wire::type::lend)) {
         violation("it sent a frame of an unknown type or the wrong length");
     } else if (header.kind <= wire::type::starved) {
         in.on_control(header, frame);
@@ -214,6 +215,8 @@ void connection::on_control(frame_view frame) {
         on_peer_closing();
     } else if (header.kind == wire::type::goodbye) {
         heard_goodbye_ = true;
+    } else if (header.kind >= wire::type::lend) {
+        loans.on_frame(header, frame);
     }
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "protocol/device_loans.hpp"
 #include "protocol/greeting.hpp"
 #include "protocol/inbox.hpp"
 #include "protocol/outbox.hpp"
@@ -133,6 +134,7 @@ public:
 
     outbox out;
     inbox in;
+    device_loans loans{*this};
 
     /// Its peer is pinged even while nothing waits on it.
     bool watched = false;

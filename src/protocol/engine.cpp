@@ -24,6 +24,7 @@ engine::engine(const settings& given, device* driver, registration_cache& regist
       receive_budget(given.receive_budget),
       blocks(registrations, wake),
       staging(blocks, registrations),
+      lender(given, driver, notes, wake),
       waker_(wake) {}
 
 engine::~engine() {
@@ -205,6 +206,14 @@ bool engine::rest() noexcept {
 
 void engine::on_woken() noexcept {
     gpu_armed_ = false;
+    for (transfer& each : awaiting_waker_) {
+        each.on_woken();
+    }
+    for (const std::uint64_t key : lender.take_dead()) {
+        for (const auto& [id, each] : connections_) {
+            each->loans.recall(key);
+        }
+    }
     for (const std::uint64_t block : blocks.take_dead()) {
         for (const auto& [id, each] : connections_) {
             if (each->sound() && each->traits().maps) {
@@ -239,6 +248,7 @@ void engine::abort_all() noexcept {
 void engine::finish_shutdown() noexcept {
     copier_.reset();
     staging.clear();
+    lender.clear();
 }
 
 }  // namespace millrace::detail

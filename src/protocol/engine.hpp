@@ -125,6 +125,7 @@ public:
     void on_unwanted(connection& which) noexcept;
     void adopt(transfer& made) noexcept { transfers_.push_back(made); }
     void retire(transfer& ended) noexcept;
+    void await_waking(transfer& ended) noexcept { awaiting_waker_.push_back(ended); }
     void queue_registration(transfer& asking) noexcept { registrations_.push_back(asking); }
 
     const settings& limits;
@@ -141,6 +142,7 @@ public:
     completion_queue completions;
     block_source blocks;
     staging_pool staging;
+    device_lender lender;
 
     // Lists that live only within one call, kept for their capacity.
     std::vector<copy_range> copy_scratch;
@@ -168,6 +170,7 @@ private:
     intrusive_list<transfer, in_engine> transfers_;
     intrusive_list<transfer, in_engine> retired_;
     intrusive_list<transfer, to_pin> registrations_;
+    intrusive_list<transfer, in_line> awaiting_waker_;
 
     /// Closed and without a handle, but with messages that a wildcard can still receive.
     std::map<endpoint_id, std::size_t> orphans_;

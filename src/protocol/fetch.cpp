@@ -89,14 +89,17 @@ void inbound::on_offer(const wire::control& frame, frame_view places) {
         wire::take(list, first);
         job.block = peer_->carrier().mapped(first.key);
     }
-    if ((!mapped && frame.reach != wire::reach::read) ||
+    const bool lent = frame.reach == wire::reach::device;
+    if ((!mapped && !lent && frame.reach != wire::reach::read) ||
         !well_formed(frame, places, job.block.get())) {
         peer_->violation("its offer is malformed");
         return;
     }
     // An offer may have crossed with this side giving that way up.
     bool started = (frame.reach & in->reach) != 0 && (!mapped || job.block);
-    if (started) {
+    if (started && lent) {
+        started = start_borrowed_copy(job, places);
+    } else if (started) {
         started = mapped && !receive_.buffer.on_host() ? start_device_copy(job, places)
                                                        : start_read(job, places);
     }
@@ -180,6 +183,8 @@ void inbound::on_fetched(fetch& job, bool arrived) {
     }
     if (offer.reach == wire::reach::mapping) {
         note(protocol::mapped);
+    } else if (offer.reach == wire::reach::device) {
+        note(protocol::device_copy);
     }
     on_landed(in, offer.size);
 }

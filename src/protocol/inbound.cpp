@@ -81,6 +81,10 @@ bool inbound::prepare(window& next) {
         case landing::direct:
             next.size = size_ - next.offset;
             next.reach = direct_reach(peer_->traits(), room);
+            if (worth_borrowing(peer_->traits(), room, peer_->in.fetching_several()) &&
+                copying_gpu()) {
+                next.reach |= wire::reach::device;
+            }
             return true;
         case landing::pinned:
             if (const pinning state = pin_window(next); state != pinning::refused) {

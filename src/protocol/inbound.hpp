@@ -51,6 +51,7 @@ private:
         window& into;
         wire::control offer;
         std::shared_ptr<shared_block> block;
+        std::vector<std::shared_ptr<void>> loans;
         std::list<fetch, block_allocator<fetch>>::iterator self;
     };
 
@@ -78,6 +79,12 @@ private:
     void close(window& in);
     void finish_if_whole();
     void note(protocol way) noexcept;
+
+    // In device_paths.cpp.
+    [[nodiscard]] std::optional<int> copying_gpu() const;
+    bool gpu_writes(const extent& part, int ordinal, memory_info& known);
+    const std::byte* borrow(fetch& job, const wire::place& where, int ordinal);
+    bool start_borrowed_copy(fetch& job, frame_view places);
 
     receive_operation& receive_;
     arrival::pointer message_;

@@ -57,6 +57,7 @@ public:
     [[nodiscard]] bool has_backlog() const noexcept { return !line_.empty(); }
     bool pump();
 
+    [[nodiscard]] bool fetching_several() const noexcept { return fetches_.size() > 1; }
     [[nodiscard]] bool settled() const noexcept { return open_ == 0; }
     [[nodiscard]] bool fetching() const noexcept { return !fetches_.empty(); }
     [[nodiscard]] bool admitted() const noexcept { return admitted_; }

@@ -185,6 +185,7 @@ void connection::tear_down(const error_code& why) noexcept {
     const error_code outcome = failure_ ? failure_ : unmatched_outcome();
     out.fail_all(outcome);
     in.fail_fetches(outcome);
+    loans.clear();
     stop_receiving(local ? error::closed : failure_, outcome);
     while (!waiters_.empty()) {
         waiters_.front().cancel(failure_);

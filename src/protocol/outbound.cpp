@@ -45,8 +45,12 @@ void outbound::resume() {
 
 std::uint8_t outbound::offer_whole(wire::place& where) {
     const link_traits& link = peer_->traits();
-    const supply way = choose_supply(link, shape(), link.streams ? 0 : wire::reach::any, false);
+    const supply way =
+        choose_supply(link, shape_to_lend(), link.streams ? 0 : wire::reach::any, false);
     const extent all = send_.buffer.at(0, send_.buffer.size());
+    if (way == supply::device) {
+        return locate_on_device(all, where) == pinning::held ? wire::reach::device : 0;
+    }
     if (way == supply::mapping && peer_->carrier().share(*all.block())) {
         where = {address_of(all.data) - address_of(all.block()->data()), all.size,
                  all.block()->id()};
@@ -133,11 +137,15 @@ outbound::outcome outbound::advance(std::size_t& budget) {
 }
 
 bool outbound::supply_next(range& wanted, std::size_t& budget) {
-    switch (choose_supply(peer_->traits(), shape(), wanted.reach, wanted.for_device)) {
+    switch (choose_supply(peer_->traits(), shape_to_lend(), wanted.reach, wanted.for_device)) {
         case supply::read:
             return offer_in_place(wanted, wire::reach::read);
         case supply::mapping:
             return offer_in_place(wanted, wire::reach::mapping);
+        case supply::device:
+            return offer_in_place(wanted, wire::reach::device);
+        case supply::relay:
+            return relay(wanted);
         case supply::staging:
             return stage(wanted, budget);
         case supply::frames:
@@ -151,7 +159,9 @@ bool outbound::locate(extent& part, std::uint8_t reach, pin_set& pins, wire::pla
                       pinning& state) {
     state = pinning::held;
     where = {address_of(part.data), part.size, 0};
-    if (reach == wire::reach::mapping) {
+    if (reach == wire::reach::device) {
+        state = locate_on_device(part, where);
+    } else if (reach == wire::reach::mapping) {
         const shared_block* block = part.block();
         if (block == nullptr || block->descriptor() < 0 || !peer_->carrier().share(*block)) {
             state = pinning::refused;
@@ -262,6 +272,9 @@ bool outbound::stage(range& wanted, std::size_t& budget) {
 }
 
 bool outbound::supply_staged(piece& staged, std::size_t& budget) {
+    if (staged.relay) {
+        return offer_relayed(staged);
+    }
     range& rest = staged.rest;
     const link_traits& link = peer_->traits();
     const supply way =

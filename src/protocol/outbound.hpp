@@ -3,6 +3,7 @@
 #include <list>
 #include <vector>
 
+#include "protocol/device_loans.hpp"
 #include "protocol/staging.hpp"
 #include "protocol/transfer.hpp"
 
@@ -57,6 +58,7 @@ private:
         std::size_t start = rest.offset;
         stage progress = stage::filling;
         staging_pool::chunk chunk;
+        std::shared_ptr<const relay_chunk> relay;  ///< In place of a chunk.
         pin_set pins;
     };
 
@@ -81,10 +83,20 @@ private:
     bool send_offer(wire::control header, std::span<const wire::place> places);
     void join_line();
 
+    // In device_paths.cpp.
+    buffer_shape shape_to_lend();
+    pinning locate_on_device(const extent& part, wire::place& where);
+    bool relay(range& wanted);
+    bool offer_relayed(piece& relayed);
+    void on_ending() noexcept override;
+    void on_woken() noexcept override;
+
     send_operation& send_;
     std::list<range, block_allocator<range>> wanted_;
     std::list<piece, block_allocator<piece>> pieces_;
     pin_set whole_;
+    export_pointer export_;  ///< The last one used.
+    std::uint64_t local_loan_ = 0;
     download_step download_{*this};
     std::byte* payload_ = nullptr;
     std::size_t payload_size_ = 0;

@@ -20,6 +20,7 @@ struct buffer_shape {
     memory_kind kind = memory_kind::pageable;
     bool in_shared_block = false;  ///< From `allocate`, and a peer could map it.
     bool nic_reaches = false;      ///< For device memory: GPUDirect is not known to fail.
+    bool lendable = false;         ///< For a sender's device memory: the peer's GPU may read it.
 };
 
 /// The buffers of the staging pipeline: their size, and how many one direction of a link may hold.
@@ -29,6 +30,26 @@ inline constexpr std::size_t staging_depth = 4;
 /// Small enough that the stages of one message overlap, and large enough to amortise each.
 constexpr std::size_t staging_piece(std::size_t message) {
     return std::clamp(round_up(message / staging_depth, 4 * kib), 256 * kib, staging_chunk);
+}
+
+/// Device memory that cannot be lent reaches another process's GPU through buffers that can. That
+/// takes two turns on the GPU, which below `smallest_relayed` cost more than the host's detour.
+inline constexpr std::size_t relay_size = 32 * mib;
+inline constexpr std::size_t relay_depth = 2;
+inline constexpr std::size_t smallest_relayed = 16 * mib;
+
+/// Managed memory is left out, since a kernel that touched it would make its pages migrate.
+constexpr bool gpu_copies_in_place(memory_kind kind) {
+    return kind == memory_kind::device || kind == memory_kind::device_pooled;
+}
+
+/// Whether the receiver's GPU should copy from the sender's. Between device buffers that takes a
+/// kernel, which waits about 150 us for its turn if the other process ran the last one. The copy
+/// engines need no turn, and in that time take 6 MiB through the host. Messages that come in
+/// `company` share one turn.
+constexpr bool worth_borrowing(const link_traits& link, const buffer_shape& room, bool company) {
+    return link.same_process || on_host(room.kind) || company || room.size >= 6 * mib ||
+           room.extents > 64;
 }
 
 /// Bytes that go out in one piece of a stream; a small message waits behind at most one.
@@ -83,6 +104,8 @@ enum class supply : std::uint8_t {
     frames,   ///< Copied into the link, or streamed by it.
     read,     ///< Offered where they lie.
     mapping,  ///< Offered where they lie, in a shared block.
+    device,   ///< Offered where they lie, to the receiver's GPU.
+    relay,    ///< Copied within the GPU to a buffer that is then offered so.
     staging,  ///< Copied to a staging chunk, which is then supplied in one of the other ways.
 };
 
@@ -91,6 +114,14 @@ inline supply choose_supply(const link_traits& link, const buffer_shape& data, s
                             bool for_device) {
     const bool maps = link.maps && (reach & wire::reach::mapping) != 0;
     const bool reads = (reach & wire::reach::read) != 0 && worth_fetching(data);
+    if (!on_host(data.kind) && link.maps && (reach & wire::reach::device) != 0) {
+        if (data.lendable) {
+            return supply::device;
+        }
+        if (for_device && data.size >= smallest_relayed && gpu_copies_in_place(data.kind)) {
+            return supply::relay;
+        }
+    }
     if (!on_host(data.kind)) {
         return reads && link.domain && nic_can_pin(data) ? supply::read : supply::staging;
     }

@@ -59,6 +59,7 @@ void transfer::end(const error_code& ec) noexcept {
     if (gated()) {
         engine_.gpu_work().abandon_stream(gate_);
     }
+    on_ending();
     retire_if_idle();
 }
 
@@ -153,6 +154,13 @@ void transfer::copy(gpu_step& step, copy_direction direction, std::size_t offset
         ranges.push_back(range);
     });
     submit();
+}
+
+void transfer::queue_copy(gpu_step& step, int ordinal, copy_direction direction,
+                          std::span<const copy_range> ranges) {
+    engine_.gpu_work().copy(ordinal, direction, ranges, step);
+    ++step.open_jobs;
+    ++busy_;
 }
 
 transfer::pinning transfer::pin_next(pin_set& pins, extent& part, access rights,

@@ -62,6 +62,9 @@ public:
     void register_memory() noexcept;
     void on_registered() noexcept;
 
+    /// The waker was called, after `engine::await_waking`.
+    virtual void on_woken() noexcept {}
+
 protected:
     /// Some copies on the GPU, or a wait for a stream, that end as one.
     class gpu_step : public device_job {
@@ -92,6 +95,9 @@ protected:
     void copy(gpu_step& step, copy_direction direction, std::size_t offset, std::byte* host,
               std::size_t size, host_side side);
 
+    void queue_copy(gpu_step& step, int ordinal, copy_direction direction,
+                    std::span<const copy_range> ranges);
+
     /// Adds to `pins` a registration of `part`, which it may shorten. `later` means that `resume`
     /// will be called, or that `account` is full until earlier pieces finish: ask again then.
     pinning pin_next(pin_set& pins, extent& part, access rights, std::size_t& account);
@@ -113,6 +119,9 @@ protected:
 
     /// Ends it on this side alone, which is possible unless it `needs_link`.
     virtual void fail_alone(const error_code& ec) noexcept = 0;
+
+    /// It has ended, and may make itself busy for longer.
+    virtual void on_ending() noexcept {}
 
     /// The GPU failed, or memory ran out.
     void fail(const error_code& ec) noexcept;

@@ -36,12 +36,16 @@ enum class type : std::uint8_t {
     death,
     closing,
     goodbye,
+    // From the owner of device memory. The key of the loan is in `offset`.
+    lend,
+    recall,
 };
 
 /// Ways to fetch a piece of a message, as bits. Frames can always carry it as well.
 namespace reach {
 inline constexpr std::uint8_t read = 1;     ///< `link::read`, by address and key.
 inline constexpr std::uint8_t mapping = 2;  ///< By offset, in the shared block that the key names.
+inline constexpr std::uint8_t device = 4;   ///< By offset in a loan; in one process, by address.
 inline constexpr std::uint8_t any = 0x3f;
 }  // namespace reach
 
@@ -78,7 +82,8 @@ struct announcement {
     std::uint32_t flags = 0;
 };
 
-/// Starts every other frame. Bytes follow `data` and `stream`, and places follow `offer`.
+/// Starts every other frame. Bytes follow `data` and `stream`, places follow `offer`, and an
+/// `ipc_handle` follows `lend`.
 struct control {
     static constexpr std::uint8_t staged = 1;       ///< A piece went through the sender's buffers.
     static constexpr std::uint8_t receipt = 2;      ///< An offer is to be answered with `taken`.

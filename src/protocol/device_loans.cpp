@@ -1,0 +1,273 @@
+#include "protocol/device_loans.hpp"
+
+#include <atomic>
+#include <mutex>
+
+#include "protocol/engine.hpp"
+
+namespace millrace::detail {
+namespace {
+
+/// Allocations that one peer may have lent at a time.
+constexpr std::size_t most_loans = 1 << 16;
+
+std::atomic<std::uint64_t> next_key{1};
+
+}  // namespace
+
+struct device_lender::ledger {
+    std::mutex mutex;
+    waker* wake = nullptr;
+    std::size_t alive = 0;
+    std::vector<std::uint64_t> dead;  ///< Always has room for every export.
+};
+
+device_lender::device_lender(const settings& limits, device* gpu, fallback_log& fallbacks,
+                             waker& engine_waker)
+    : wake(engine_waker),
+      limits_(limits),
+      gpu_(gpu),
+      fallbacks_(fallbacks),
+      ledger_(std::make_shared<ledger>()) {
+    ledger_->wake = &wake;
+    spare_relays_.reserve(relay_depth);
+}
+
+device_lender::~device_lender() {
+    const std::scoped_lock lock(ledger_->mutex);
+    ledger_->wake = nullptr;
+}
+
+export_pointer device_lender::export_of(const extent& part) {
+    const declared_range* registered = part.declared;
+    if (part.kind != memory_kind::device ||
+        (registered == nullptr && limits_.ipc_cache_bytes == 0)) {
+        return nullptr;
+    }
+    if (registered == nullptr) {
+        return keep_recent(gpu_->classify(part.data));
+    }
+    // The registration owns the export, so that the two end together.
+    if (!registered->exported) {
+        registered->exported = make_export(gpu_->classify(part.data));
+    }
+    return registered->exported;
+}
+
+export_pointer device_lender::make_export(const memory_info& allocation) {
+    std::weak_ptr<const device_export>& known = exports_[allocation.buffer_id];
+    if (export_pointer found = known.lock()) {
+        return found;
+    }
+    error_code ec;
+    const ipc_handle handle = gpu_->export_ipc(allocation, ec);
+    const segment range{pointer_to(allocation.base), allocation.size};
+    auto made = std::make_unique<device_export>(device_export{next_key++, range, handle});
+    {
+        const std::scoped_lock lock(ledger_->mutex);
+        if (ec || ledger_->alive + ledger_->dead.size() >= most_loans) {
+            exports_.erase(allocation.buffer_id);
+            fallbacks_.note("device memory goes through the host, as it cannot be exported",
+                            ec ? ec.message() : "too many allocations are exported already");
+            return nullptr;
+        }
+        if (const std::size_t all = ledger_->dead.size() + ledger_->alive + 1;
+            all > ledger_->dead.capacity()) {
+            ledger_->dead.reserve(2 * all);
+        }
+        ++ledger_->alive;
+    }
+    export_pointer result(made.release(), [books = ledger_](const device_export* dying) {
+        const std::unique_ptr<const device_export> gone(dying);
+        const std::scoped_lock lock(books->mutex);
+        --books->alive;
+        books->dead.push_back(gone->key);
+        if (books->wake != nullptr) {
+            books->wake->wake();
+        }
+    });
+    known = result;
+    return result;
+}
+
+export_pointer device_lender::keep_recent(const memory_info& allocation) {
+    export_pointer found =
+        allocation.size <= limits_.ipc_cache_bytes ? make_export(allocation) : nullptr;
+    if (!found) {
+        return nullptr;
+    }
+    if (const auto kept = std::find(recent_.rbegin(), recent_.rend(), found);
+        kept != recent_.rend()) {
+        recent_.splice(recent_.end(), recent_, std::prev(kept.base()));
+        return found;
+    }
+    recent_.push_back(found);
+    for (recent_bytes_ += allocation.size; recent_bytes_ > limits_.ipc_cache_bytes;
+         recent_.pop_front()) {
+        recent_bytes_ -= recent_.front()->range.size;
+    }
+    return found;
+}
+
+std::vector<std::uint64_t> device_lender::take_dead() noexcept {
+    try {
+        const std::scoped_lock lock(ledger_->mutex);
+        std::vector<std::uint64_t> taken = ledger_->dead;
+        ledger_->dead.clear();
+        if (!taken.empty()) {
+            std::erase_if(exports_, [](const auto& each) { return each.second.expired(); });
+        }
+        return taken;
+    } catch (const std::exception&) {
+        return {};  // They are still there next time.
+    }
+}
+
+std::shared_ptr<const relay_chunk> device_lender::take_relay(int ordinal, std::size_t& held) {
+    auto chunk = std::make_unique<relay_chunk>();
+    const auto spare = std::ranges::find(spare_relays_, ordinal, &relay_chunk::ordinal);
+    if (spare != spare_relays_.end()) {
+        *chunk = std::move(*spare);
+        spare_relays_.erase(spare);
+    } else if (error_code ec; (chunk->memory = gpu_->allocate(ordinal, relay_size, ec))) {
+        chunk->ordinal = ordinal;
+        chunk->exported = make_export(gpu_->classify(chunk->memory.get()));
+    } else {
+        fallbacks_.note("device memory goes through the host, as the GPU has no room for a relay",
+                        ec.message());
+    }
+    if (!chunk->exported) {
+        return nullptr;
+    }
+    ++held;
+    return {chunk.release(), [this, &held](relay_chunk* returned) {
+                const std::unique_ptr<relay_chunk> gone(returned);
+                --held;
+                if (spare_relays_.size() < relay_depth) {
+                    spare_relays_.push_back(std::move(*gone));
+                }
+            }};
+}
+
+void device_lender::clear() noexcept {
+    recent_.clear();
+    recent_bytes_ = 0;
+    spare_relays_.clear();
+}
+
+bool device_loans::lend(const device_export& memory) {
+    if (lent_.contains(memory.key)) {
+        return true;
+    }
+    constexpr std::size_t size = sizeof(wire::control) + sizeof(ipc_handle);
+    std::byte* frame = peer_.reserve(size);
+    if (frame == nullptr) {
+        return false;
+    }
+    lent_.insert(memory.key);
+    const wire::control header{.kind = wire::type::lend, .offset = memory.key};
+    wire::put(wire::put(frame, header), memory.handle);
+    peer_.commit(size);
+    return true;
+}
+
+void device_loans::recall(std::uint64_t key) noexcept {
+    if (lent_.erase(key) != 0) {
+        peer_.post({.kind = wire::type::recall, .offset = key});
+    }
+}
+
+void device_loans::on_frame(const wire::control& frame, frame_view rest) {
+    if (frame.kind == wire::type::recall) {
+        borrowed_.erase(frame.offset);
+    } else if (loan made; !peer_.traits().maps || !wire::take(rest, made.handle) || !rest.empty() ||
+                          borrowed_.size() == most_loans ||
+                          !borrowed_.emplace(frame.offset, made).second) {
+        peer_.violation("its loan of device memory is malformed");
+    }
+}
+
+const device_loans::mapping* device_loans::borrow(std::uint64_t key, int ordinal) {
+    const auto found = borrowed_.find(key);
+    if (found == borrowed_.end()) {
+        return nullptr;
+    }
+    const auto [entry, fresh] = found->second.mappings.try_emplace(ordinal);
+    mapping& mapped = entry->second;
+    engine& owner = peer_.owner();
+    error_code ec;
+    if (fresh && (mapped.base = owner.gpu->import_ipc(ordinal, found->second.handle, ec))) {
+        // The driver, and not the peer, says how far the mapping reaches.
+        const memory_info all = owner.gpu->classify(mapped.base.get());
+        const std::size_t before = address_of(mapped.base.get()) - all.base;
+        mapped.size = before < all.size ? all.size - before : 0;
+    }
+    if (!mapped.base) {
+        owner.fallbacks.note("device memory goes through the host, as the peer's cannot be mapped",
+                             ec.message());
+        return nullptr;
+    }
+    return &mapped;
+}
+
+void device_loans::clear() noexcept {
+    lent_.clear();
+    borrowed_.clear();
+}
+
+namespace local_loan {
+namespace {
+
+struct state {
+    std::size_t readers = 0;
+    waker* closed_by = nullptr;
+};
+
+struct registry {
+    std::mutex mutex;
+    std::map<std::uint64_t, state> loans;
+};
+
+/// Never destroyed, since a context may be a static that outlives it.
+registry& all() {
+    static auto* const only = new registry;
+    return *only;
+}
+
+}  // namespace
+
+std::uint64_t open() {
+    const std::scoped_lock lock(all().mutex);
+    return all().loans.try_emplace(next_key++).first->first;
+}
+
+std::shared_ptr<void> read(std::uint64_t key) {
+    std::unique_lock lock(all().mutex);
+    const auto found = all().loans.find(key);
+    if (found == all().loans.end() || found->second.closed_by != nullptr) {
+        return nullptr;
+    }
+    ++found->second.readers;
+    lock.unlock();
+    return {&found->second, [](state* loan) {
+                const std::scoped_lock leaving(all().mutex);
+                if (--loan->readers == 0 && loan->closed_by != nullptr) {
+                    loan->closed_by->wake();
+                }
+            }};
+}
+
+bool close(std::uint64_t key, waker& wake) noexcept {
+    const std::scoped_lock lock(all().mutex);
+    const auto found = all().loans.find(key);
+    found->second.closed_by = &wake;
+    const bool unread = found->second.readers == 0;
+    if (unread) {
+        all().loans.erase(found);
+    }
+    return unread;
+}
+
+}  // namespace local_loan
+
+}  // namespace millrace::detail

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "base/fallbacks.hpp"
+#include "base/settings.hpp"
+#include "protocol/buffer_list.hpp"
+#include "protocol/wire.hpp"
+
+// How one GPU copy gets at a sender's device memory on the same host. docs/gpu.md has the reasons.
+
+namespace millrace::detail {
+
+class connection;
+
+/// A device allocation that other processes may map, for as long as this lives.
+struct device_export {
+    std::uint64_t key = 0;
+    segment range;
+    ipc_handle handle{};
+
+    [[nodiscard]] bool contains(segment part) const noexcept {
+        return wire::within(address_of(part.data) - address_of(range.data), part.size, range.size);
+    }
+};
+
+using export_pointer = std::shared_ptr<const device_export>;
+
+/// Device memory of the library's, through which memory that cannot be exported is sent.
+struct relay_chunk {
+    int ordinal = 0;
+    std::shared_ptr<std::byte> memory;
+    export_pointer exported;
+};
+
+/// One engine's exports. The engine's lock guards it, but an export may die on any thread.
+class device_lender {
+public:
+    device_lender(const settings& limits, device* gpu, fallback_log& fallbacks, waker& wake);
+    device_lender(const device_lender&) = delete;
+    device_lender& operator=(const device_lender&) = delete;
+    ~device_lender();
+
+    /// The export of the allocation under `part`, or null if peers may not or cannot map it.
+    export_pointer export_of(const extent& part);
+
+    /// The keys of the exports that have died since this was last asked.
+    std::vector<std::uint64_t> take_dead() noexcept;
+
+    /// A chunk that returns to the pool, and counts against `held` until then; or null.
+    std::shared_ptr<const relay_chunk> take_relay(int ordinal, std::size_t& held);
+
+    /// Lets go of all that it keeps.
+    void clear() noexcept;
+
+    waker& wake;
+
+private:
+    struct ledger;
+
+    export_pointer make_export(const memory_info& allocation);
+    export_pointer keep_recent(const memory_info& allocation);
+
+    const settings& limits_;
+    device* gpu_;
+    fallback_log& fallbacks_;
+    std::shared_ptr<ledger> ledger_;
+    std::map<std::uint64_t, std::weak_ptr<const device_export>> exports_;  ///< By buffer ID.
+    std::list<export_pointer> recent_;  ///< Kept under `ipc_cache_bytes`, the oldest first.
+    std::size_t recent_bytes_ = 0;
+    std::vector<relay_chunk> spare_relays_;
+};
+
+/// What one connection's two sides have told each other about their exports.
+class device_loans {
+public:
+    explicit device_loans(connection& of) noexcept : peer_(of) {}
+
+    /// Tells the peer how to map it, the first time. False if the link has no room for that yet.
+    bool lend(const device_export& memory);
+    void recall(std::uint64_t key) noexcept;
+
+    /// `lend` or `recall`, from the peer.
+    void on_frame(const wire::control& frame, frame_view rest);
+
+    struct mapping {
+        std::shared_ptr<std::byte> base;
+        std::size_t size = 0;
+    };
+
+    /// The peer's export, mapped for this GPU. Null if it has been recalled or cannot be mapped.
+    const mapping* borrow(std::uint64_t key, int ordinal);
+
+    /// The connection is over. Copies in flight keep their mappings.
+    void clear() noexcept;
+
+    std::size_t relays_held = 0;
+
+private:
+    struct loan {
+        ipc_handle handle{};
+        std::map<int, mapping> mappings;  ///< By GPU; empty where mapping failed.
+    };
+
+    connection& peer_;
+    std::set<std::uint64_t> lent_;
+    std::map<std::uint64_t, loan> borrowed_;
+};
+
+/// Within one process the receiver's GPU reads the sender's buffer itself, and would fault if it
+/// were freed. So a send that ends early completes only once its loan has no readers.
+namespace local_loan {
+
+/// A new loan's key, which is never zero.
+std::uint64_t open();
+
+/// Counts as a reader for its life. Null once the loan is closed.
+std::shared_ptr<void> read(std::uint64_t key);
+
+/// Admits no more readers, and says whether the last has gone. If not, `wake` is called when it
+/// has.
+bool close(std::uint64_t key, waker& wake) noexcept;
+
+}  // namespace local_loan
+
+}  // namespace millrace::detail
