@@ -5,7 +5,7 @@ millrace_add_test_program(device
   LIBRARIES millrace_test_memory)
 millrace_add_test(cuda.simulated_device COMMAND test_device [device])
 millrace_add_test(cuda.device COMMAND test_device [device]
-  LABELS gpu ENVIRONMENT MILLRACE_TEST_DEVICE=cuda)
+  LABELS gpu ENVIRONMENT TEST_GPU=real)
 
 if(MILLRACE_WITH_CUDA)
   target_sources(test_device PRIVATE driver_test.cpp)
@@ -13,6 +13,18 @@ if(MILLRACE_WITH_CUDA)
   # Each of these needs a process of its own.
   foreach(part driver first_use reset exit)
     millrace_add_test(cuda.${part} COMMAND test_device [${part}]
-      LABELS gpu ENVIRONMENT MILLRACE_TEST_DEVICE=cuda)
+      LABELS gpu ENVIRONMENT TEST_GPU=real)
   endforeach()
 endif()
+
+# What only device buffers do, through the public interface.
+millrace_add_test_program(gpu_transfers
+  SOURCES direct_test.cpp stream_test.cpp
+  LIBRARIES millrace_test_rig millrace_test_memory)
+millrace_add_test(cuda.simulated_transfers.shm COMMAND test_gpu_transfers)
+millrace_add_test(cuda.simulated_transfers.tcp COMMAND test_gpu_transfers [stream],[simulated]
+  ENVIRONMENT TEST_TRANSPORT=tcp)
+millrace_add_test(cuda.transfers.shm COMMAND test_gpu_transfers [stream],[direct]
+  LABELS gpu ENVIRONMENT TEST_GPU=real)
+millrace_add_test(cuda.transfers.tcp COMMAND test_gpu_transfers [stream]
+  LABELS gpu ENVIRONMENT TEST_GPU=real TEST_TRANSPORT=tcp)

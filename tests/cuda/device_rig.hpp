@@ -2,14 +2,10 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstdlib>
 #include <thread>
 #include <vector>
 
-#include "cuda/cuda.hpp"
-#include "support/catch.hpp"
-#include "support/simulated_device.hpp"
-#include "support/test_memory.hpp"
+#include "cuda/chosen_memory.hpp"
 
 namespace millrace::test {
 
@@ -34,31 +30,6 @@ bool eventually(Condition holds) {
         std::this_thread::yield();
     }
     return true;
-}
-
-/// The real GPU if MILLRACE_TEST_DEVICE is `cuda`, and otherwise the simulated one.
-inline std::unique_ptr<test_memory> chosen_memory() {
-    const char* choice = std::getenv("MILLRACE_TEST_DEVICE");  // NOLINT(concurrency-mt-unsafe)
-    if (choice == nullptr || std::string_view(choice) != "cuda") {
-        return simulated_memory();
-    }
-    auto memory = gpu_memory();
-    if (!memory) {
-        skip_program("there is no GPU");
-    }
-    return memory;
-}
-
-inline bytes contents(test_memory& memory, const std::byte* at, std::size_t size) {
-    bytes found(size);
-    memory.read(at, found);
-    return found;
-}
-
-inline std::shared_ptr<std::byte> filled(test_memory& memory, buffer_kind kind, const bytes& with) {
-    auto buffer = memory.allocate(kind, with.size());
-    memory.write(buffer.get(), with);
-    return buffer;
 }
 
 struct counting_job final : detail::device_job {
@@ -95,8 +66,7 @@ struct device_rig {
     }
 
     std::unique_ptr<test_memory> memory = chosen_memory();
-    detail::device& gpu =
-        memory->simulation() != nullptr ? *memory->simulation() : *detail::cuda_device();
+    detail::device& gpu = driver_of(*memory);
     flag_waker waker;
     std::unique_ptr<detail::copier> copier = gpu.make_copier(waker);
 };
