@@ -68,6 +68,7 @@ public:
     [[nodiscard]] virtual bool busy() const noexcept = 0;
 
     /// Before sleeping: has the waker called when a job finishes. False means poll again first.
+    /// Any other call but `busy` ends that, even a `poll` that finds nothing.
     virtual bool arm() = 0;
 };
 

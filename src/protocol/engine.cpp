@@ -63,9 +63,9 @@ copier& engine::gpu_work() {
 bool engine::poll() noexcept {
     bool progress = false;
     const auto poll_gpu = [&] {
-        if (gpu_busy() && copier_->poll()) {
+        if (gpu_busy()) {
             gpu_armed_ = false;
-            progress = true;
+            progress = copier_->poll() || progress;
         }
     };
     // Before, so that what it finished goes out now; and after, to submit what has come in.
