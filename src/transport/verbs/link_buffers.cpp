@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "memory/pin_budget.hpp"
+#include "memory/registration_cache.hpp"
 #include "transport/verbs/terms.hpp"
 
 namespace millrace::detail {
@@ -50,7 +51,7 @@ buffer_plan plan_buffers() noexcept {
 error_code link_buffers::allocate(ibv_pd* pd, buffer_plan wanted) {
     plan_ = wanted;
     int failure = pin(pd);
-    while (failure == ENOMEM && shrink(plan_)) {
+    while (failure == ENOMEM && (release_idle_pins(plan_.bytes()) || shrink(plan_))) {
         failure = pin(pd);
     }
     if (failure == 0) {
