@@ -24,3 +24,5 @@ if(MILLRACE_WITH_CUDA)
 else()
   target_sources(millrace-bench PRIVATE gpu_absent.cpp)
 endif()
+
+add_subdirectory(micro)

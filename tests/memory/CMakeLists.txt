@@ -40,3 +40,12 @@ if(uring_FOUND)
 else()
   millrace_add_test(memory.pins COMMAND sh -c "echo skipped: liburing is missing && exit 77")
 endif()
+
+if(MILLRACE_WITH_RDMA)
+  millrace_add_test_program(cache_rdma SOURCES rdma_test.cpp LIBRARIES test_page_changes)
+  millrace_add_test(memory.rdma COMMAND test_cache_rdma GUEST --user)
+  millrace_add_test(memory.rdma.allocators
+    COMMAND ${under_allocators} $<TARGET_FILE:test_cache_rdma> [changes] LABELS full GUEST)
+  millrace_add_test(memory.rdma.fallback
+    COMMAND test_cache_rdma [pair] LABELS full GUEST --pair --memlock 64K)
+endif()

@@ -112,18 +112,23 @@ public:
         must(syscall(SYS_capget, &header_, sets_.data()) == 0, "capget");
         auto fewer = sets_;
         fewer[0].effective &= ~(1U << CAP_IPC_LOCK);
-        must(syscall(SYS_capset, &header_, fewer.data()) == 0, "capset");
+        // Even a capset that changes nothing cuts a thread off from the RDMA devices already open.
+        dropped_ = fewer[0].effective != sets_[0].effective;
+        must(!dropped_ || syscall(SYS_capset, &header_, fewer.data()) == 0, "capset");
     }
     memlock_scope(const memlock_scope&) = delete;
     memlock_scope& operator=(const memlock_scope&) = delete;
 
     ~memlock_scope() {
-        syscall(SYS_capset, &header_, sets_.data());
+        if (dropped_) {
+            syscall(SYS_capset, &header_, sets_.data());
+        }
         setrlimit(RLIMIT_MEMLOCK, &limit_);
     }
 
 private:
     rlimit limit_{};
+    bool dropped_ = false;
     __user_cap_header_struct header_{_LINUX_CAPABILITY_VERSION_3, 0};
     std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets_{};
 };

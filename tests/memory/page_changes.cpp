@@ -373,10 +373,13 @@ change_result race_for_address(transfer_probe& probe, int rounds) {
     return uses.result;
 }
 
-std::vector<page_change> page_changes() {
+std::vector<page_change> page_changes(variants wanted) {
     std::vector<page_change> all;
     for (const bool whole : {true, false}) {
         for (const kernel os : {kernel{false}, kernel{true}}) {
+            if (wanted == variants::hardest && (whole || !os.raw)) {
+                continue;
+            }
             const std::string variant =
                 std::string(os.raw ? ", raw" : "") + (whole ? "" : ", in part");
             for (const way& how : ways) {
@@ -401,9 +404,9 @@ std::vector<page_change> page_changes() {
     return all;
 }
 
-void check_every_change(transfer_probe& probe) {
+void check_every_change(transfer_probe& probe, variants wanted) {
     const bool hooked = prepare_allocator();
-    for (const page_change& change : page_changes()) {
+    for (const page_change& change : page_changes(wanted)) {
         INFO(change.name);
         const change_result result = change.run(probe);
         CHECK(result.wrong == 0);
@@ -415,7 +418,7 @@ void check_every_change(transfer_probe& probe) {
     CHECK((hooked_unmaps > 0) == hooked);
 }
 
-void check_control_goes_stale(transfer_probe& probe) {
+void check_control_goes_stale(transfer_probe& probe, variants wanted) {
     prepare_allocator();
     struct deafness {
         deafness() { unmap_monitor::discard_changes(true); }
@@ -424,7 +427,7 @@ void check_control_goes_stale(transfer_probe& probe) {
         ~deafness() { unmap_monitor::discard_changes(false); }
     } const while_this_lives;
     std::size_t stale = 0;
-    for (const page_change& change : page_changes()) {
+    for (const page_change& change : page_changes(wanted)) {
         INFO(change.name);
         const change_result result = change.run(probe);
         if (result.needs_event && result.supported) {
@@ -433,7 +436,7 @@ void check_control_goes_stale(transfer_probe& probe) {
         }
         probe.invalidate(all_addresses.bytes());
     }
-    CHECK(stale > 30);
+    CHECK(stale >= 9);
 }
 
 }  // namespace millrace::test

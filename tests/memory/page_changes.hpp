@@ -43,17 +43,21 @@ struct page_change {
     std::function<change_result(transfer_probe&)> run;
 };
 
-/// Each way, through libc and by raw system call, on a whole buffer and on part of one.
-std::vector<page_change> page_changes();
+enum class variants : std::uint8_t {
+    all,      ///< Through libc and by raw system call, on a whole buffer and on part of one.
+    hardest,  ///< Only by raw system call, on part of a buffer.
+};
+
+std::vector<page_change> page_changes(variants wanted);
 
 /// One thread unmaps a buffer while another maps the same address, `rounds` times over.
 change_result race_for_address(transfer_probe& probe, int rounds);
 
 /// Runs every change and asserts that every transfer is right, in the tier that its memory allows.
-void check_every_change(transfer_probe& probe);
+void check_every_change(transfer_probe& probe, variants wanted = variants::all);
 
 /// The control: with the monitor's events thrown away, asserts that the same changes give wrong
 /// bytes.
-void check_control_goes_stale(transfer_probe& probe);
+void check_control_goes_stale(transfer_probe& probe, variants wanted = variants::all);
 
 }  // namespace millrace::test
