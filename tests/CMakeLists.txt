@@ -32,10 +32,13 @@ function(millrace_add_test name)
   if(NOT test_TIMEOUT)
     set(test_TIMEOUT 600)
   endif()
-  # CTest resolves a target's name only as the first word, and the command may be wrapped.
-  list(GET test_COMMAND 0 program)
-  if(TARGET ${program})
-    string(REGEX REPLACE "^[^;]+(.*)" "$<TARGET_FILE:${program}>\\1" test_COMMAND "${test_COMMAND}")
+  # CTest resolves a target's name only as the first word, and the command may be wrapped. The
+  # target may be defined later, so the choice waits for the generation step.
+  list(GET test_COMMAND 0 word)
+  if(word MATCHES "^[A-Za-z0-9_-]+$")
+    set(exists $<TARGET_EXISTS:${word}>)
+    set(program $<${exists}:$<TARGET_FILE:${word}>>$<$<NOT:${exists}>:${word}>)
+    string(REGEX REPLACE "^[^;]+(.*)" "${program}\\1" test_COMMAND "${test_COMMAND}")
   endif()
   if(DEFINED test_GUEST OR "GUEST" IN_LIST test_KEYWORDS_MISSING_VALUES)
     if(NOT MILLRACE_WITH_RDMA)
