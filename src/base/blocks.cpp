@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <new>
 #include <utility>
@@ -45,6 +46,7 @@ struct spare {
 // Trivial, so that the fast path needs no guard and it still works while the thread exits.
 struct thread_cache {
     std::array<spare*, class_of(largest_kept).index + 1> spares;
+    std::array<std::uint32_t, class_of(largest_kept).index + 1> counts;
     std::size_t room;
     bool opened;
 };
@@ -66,6 +68,55 @@ struct cache_owner {
     }
 };
 
+void open_cache() noexcept {
+    if (!std::exchange(cache.opened, true)) {
+        thread_local const cache_owner owner;
+    }
+}
+
+// What one thread allocates, the progress thread may free, and the other way round. Small blocks
+// find their way back through here, a batch at a time.
+constexpr std::uint32_t batch = 16;
+constinit std::array<std::atomic<spare*>, fine_classes> depot{};
+
+bool in_depot(std::size_t index) noexcept {
+    // Relaxed: a hint, which the exchange that follows makes good.
+    return depot[index].load(std::memory_order_relaxed) != nullptr;
+}
+
+[[gnu::noinline]] void give_batch(std::size_t index, std::size_t bytes) noexcept {
+    spare* const first = cache.spares[index];
+    spare* last = first;
+    for (std::uint32_t count = 1; count < batch; ++count) {
+        last = last->next;
+    }
+    spare* const rest = std::exchange(last->next, nullptr);
+    if (spare* none = nullptr; !depot[index].compare_exchange_strong(none, first)) {
+        last->next = rest;
+        return;
+    }
+    cache.spares[index] = rest;
+    cache.counts[index] -= batch;
+    cache.room += batch * bytes;
+}
+
+[[gnu::noinline]] bool take_batch(std::size_t index, std::size_t bytes) noexcept {
+    if (index >= fine_classes || !in_depot(index)) {
+        return false;
+    }
+    open_cache();
+    if (cache.room < batch * bytes) {
+        return false;
+    }
+    cache.spares[index] = depot[index].exchange(nullptr);
+    if (cache.spares[index] == nullptr) {
+        return false;
+    }
+    cache.counts[index] = batch;
+    cache.room -= batch * bytes;
+    return true;
+}
+
 }  // namespace
 
 void* allocate_block(std::size_t size) {
@@ -74,9 +125,10 @@ void* allocate_block(std::size_t size) {
     }
     const auto [index, bytes] = class_of(size);
     spare*& first = cache.spares[index];
-    if (first == nullptr) {
+    if (first == nullptr && !take_batch(index, bytes)) {
         return ::operator new(bytes);
     }
+    --cache.counts[index];
     cache.room += bytes;
     return std::exchange(first, first->next);
 }
@@ -87,11 +139,12 @@ void free_block(void* block, std::size_t size) noexcept {
         if (bytes <= cache.room) {
             cache.room -= bytes;
             cache.spares[index] = new (block) spare{cache.spares[index]};
+            if (++cache.counts[index] >= 2 * batch && index < fine_classes && !in_depot(index)) {
+                give_batch(index, bytes);
+            }
             return;
         }
-        if (!std::exchange(cache.opened, true)) {
-            thread_local const cache_owner owner;
-        }
+        open_cache();
     }
     ::operator delete(block);
 }
