@@ -1,4 +1,5 @@
 #include <boost/asio/defer.hpp>
+#include <boost/asio/io_context.hpp>
 #include <boost/asio/system_executor.hpp>
 #include <millrace/detail/handler_operation.hpp>
 #include <thread>
@@ -6,6 +7,7 @@
 
 #include "api/core.hpp"
 #include "api/executor_link.hpp"
+#include "base/blocks.hpp"
 #include "base/log.hpp"
 
 // What Asio handlers need besides their templates: delivery, polling from their executor, and an
@@ -143,6 +145,19 @@ void deliver_to_handler(completion& done) noexcept {
     }
 }
 
+/// What an `io_context` queues. Destroyed unrun, it destroys the handler uncalled.
+struct queued_handler {
+    struct discard {
+        void operator()(handler_base* unrun) const noexcept { unrun->conclude(*unrun, false); }
+    };
+    std::unique_ptr<handler_base, discard> operation;
+
+    void operator()() {
+        handler_base& due = *operation.release();
+        due.conclude(due, true);
+    }
+};
+
 /// Polls the engine from the application's executor for a short while after each operation, one
 /// brief turn at a time, so that a reply needs no other thread and no handler is starved.
 class poller {
@@ -216,6 +231,18 @@ void link_executor(const std::shared_ptr<core>& owner, asio::any_io_executor exe
 const asio::any_io_executor& executor_of(const handle* state) noexcept {
     static const asio::any_io_executor system = asio::system_executor();
     return state != nullptr ? state->owner()->executor->executor : system;
+}
+
+bool post_to_io_context(const asio::any_io_executor& where, handler_base& operation) {
+    using plain = asio::io_context::executor_type;
+    // In Boost 1.81, `target` does not check the type.
+    if (where.target_type() != typeid(plain)) {
+        return false;
+    }
+    asio::require(*where.target<plain>(), asio::execution::blocking.never,
+                  asio::execution::allocator(block_allocator<void>()))
+        .execute(queued_handler{{&operation, {}}});
+    return true;
 }
 
 void enlist(handler_base& operation, asio::execution_context* where) {

@@ -33,7 +33,15 @@ struct handler_base : completion {
 
     /// Queues the handler on its executor.
     void (*post)(handler_base&) = nullptr;
+
+    /// Calls the handler, or destroys it uncalled. Either frees the operation.
+    void (*conclude)(handler_base&, bool call) = nullptr;
 };
+
+/// Queues the handler if `where` is an `io_context`'s executor, and says whether it was. Through
+/// `any_io_executor` that would take memory from Asio, which recycles only two blocks a thread.
+MILLRACE_API bool post_to_io_context(const boost::asio::any_io_executor& where,
+                                     handler_base& operation);
 
 /// The context's executor, or the system executor where there is no context or it has none.
 MILLRACE_API const boost::asio::any_io_executor& executor_of(const handle* state) noexcept;
@@ -133,8 +141,17 @@ private:
         post = [](handler_base& base) {
             auto& self = static_cast<handler_operation&>(base);
             const executor where = self.work_.get_executor();
+            if constexpr (pooled && std::is_same_v<executor, boost::asio::any_io_executor>) {
+                if (post_to_io_context(where, self)) {
+                    return;
+                }
+            }
             const allocator memory = boost::asio::get_associated_allocator(self.handler_);
             boost::asio::post(where, runner{pointer(&self), memory});
+        };
+        conclude = [](handler_base& base, bool call) {
+            auto* const self = static_cast<handler_operation*>(&base);
+            call ? self->run() : discard{}(self);
         };
         if constexpr (std::is_same_v<executor, boost::asio::any_io_executor>) {
             if (work_.get_executor() == fallback) {
