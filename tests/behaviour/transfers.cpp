@@ -283,7 +283,7 @@ TEST_CASE("several threads on each side share one endpoint", "[threads]") {
 TEST_CASE("sides with unequal settings work together", "[settings]") {
     const options frugal{.cache = false,
                          .eager_limit = 16,
-                         .peer_timeout = 0ms,
+                         .peer_timeout = 1min,
                          .receive_window = 4 * kib,
                          .receive_budget = 0,
                          .gpudirect = false};

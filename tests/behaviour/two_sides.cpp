@@ -41,6 +41,12 @@ std::string describe(caller where) {
     return std::string("called from ") + where.file + ':' + std::to_string(where.line);
 }
 
+/// A ping would rescue a missed wake-up, and leave only a slow test to show for it.
+options without_pings(options settings) {
+    settings.peer_timeout = settings.peer_timeout.value_or(0s);
+    return settings;
+}
+
 memory_pair each_memory_pair() {
     return tested_memory()[GENERATE(range(std::size_t{0}, tested_memory().size()))];
 }
@@ -343,10 +349,10 @@ two_sides::~two_sides() {
 
 void two_sides::restart(const options& of_a, const options& of_b) {
     if (a.turn()) {
-        a.ctx.emplace(forced(of_a));
+        a.ctx.emplace(without_pings(forced(of_a)));
     }
     if (b.turn()) {
-        b.ctx.emplace(forced(of_b));
+        b.ctx.emplace(without_pings(forced(of_b)));
         door = b.ctx->listen(":0");
     }
     connect();

@@ -74,7 +74,10 @@ bool mentions(std::string_view text, std::string_view part);
 /// Waits for a request, and returns its error.
 template <class Request>
 error_code outcome(Request&& pending, caller where = caller()) {
-    demand(pending.wait_for(patience()), "the operation did not complete", where);
+    const auto start = std::chrono::steady_clock::now();
+    // A wait polls once more when its time is up, which would hide a missed wake-up.
+    demand(pending.wait_for(patience()) && std::chrono::steady_clock::now() - start < patience(),
+           "the operation did not complete", where);
     error_code ec;
     wait_all(std::span(&pending, 1), ec);
     return ec;
