@@ -38,3 +38,13 @@ endfunction()
 millrace_add_fuzzer(address SOURCES connect/address.cpp)
 millrace_add_fuzzer(handshake SOURCES connect/address.cpp connect/handshake.cpp connect/messages.cpp
                     LIBRARIES PkgConfig::sodium)
+millrace_add_fuzzer(ring)
+
+set(engine ../tests/protocol/hostile_peer.cpp ../tests/protocol/simulated_link.cpp)
+foreach(layer memory protocol)
+  get_target_property(files millrace_${layer} SOURCES)
+  list(TRANSFORM files PREPEND ${layer}/)
+  list(APPEND engine ${files})
+endforeach()
+millrace_add_fuzzer(frames SOURCES ${engine} LIBRARIES ${CMAKE_DL_LIBS})
+target_include_directories(fuzz_frames PRIVATE ${PROJECT_SOURCE_DIR}/tests)

@@ -1,8 +1,8 @@
 # Optimised, unlike a test's own files, so that a million seeds take minutes.
-add_library(millrace_test_simulation STATIC simulated_link.cpp simulation.cpp)
+add_library(millrace_test_simulation STATIC hostile_peer.cpp simulated_link.cpp simulation.cpp)
 millrace_use_internals(millrace_test_simulation)
 target_include_directories(millrace_test_simulation PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 
-millrace_add_test_program(protocol SOURCES simulation_test.cpp
+millrace_add_test_program(protocol SOURCES bad_frames_test.cpp simulation_test.cpp
                           LAYERS base memory protocol LIBRARIES millrace_test_simulation)
 millrace_add_test(protocol COMMAND test_protocol)

@@ -1,0 +1,101 @@
+#include "base/log.hpp"
+#include "protocol/hostile_peer.hpp"
+#include "protocol/wire.hpp"
+#include "support/catch.hpp"
+
+namespace millrace::test {
+namespace {
+
+namespace wire = detail::wire;
+using bytes = std::vector<std::byte>;
+
+template <class... Parts>
+bytes frame(std::size_t padding, const Parts&... parts) {
+    bytes made((padding + ... + sizeof parts));
+    [[maybe_unused]] std::byte* at = made.data();
+    ((at = wire::put(at, parts)), ...);
+    return made;
+}
+
+bytes eager(std::uint64_t tag, std::size_t size, std::uint32_t space = 0, int rank = -1) {
+    return frame(size, wire::envelope::of(wire::type::eager, space, rank, tag));
+}
+
+bytes announce(std::uint64_t tag, std::uint64_t size, std::uint32_t id = 0) {
+    return frame(
+        0, wire::announcement{wire::envelope::of(wire::type::announce, 0, -1, tag), size, id});
+}
+
+wire::control about(wire::type kind, std::uint64_t offset, std::uint64_t size,
+                    std::uint32_t id = 0) {
+    return {.kind = kind, .id = id, .offset = offset, .size = size};
+}
+
+bytes offer(std::uint8_t reach, std::uint64_t size, wire::place where) {
+    return frame(0, wire::control{.kind = wire::type::offer, .reach = reach, .size = size}, where);
+}
+
+TEST_CASE("well-formed frames leave the connection alive") {
+    const std::vector<bytes> frames{eager(0, 50),
+                                    eager(9, 1000),
+                                    announce(1, 500),
+                                    frame(500, about(wire::type::data, 0, 500)),
+                                    frame(0, about(wire::type::want, 0, 100)),
+                                    frame(0, about(wire::type::done, 0, 0))};
+    const reception result = receive_frames(GENERATE(0, 1, 2), frames);
+    CHECK(!result.ending);
+    CHECK(result.all_completed);
+    CHECK(result.held == wire::cost_of(1000));
+}
+
+TEST_CASE("a malformed frame fails its connection, and the error says how") {
+    using wire::type;
+    constexpr std::uint64_t huge = ~std::uint64_t{0};
+    const bytes large = announce(1, 20'000);
+    const std::vector<std::pair<std::vector<bytes>, const char*>> cases{
+        {{frame(24)}, "unknown type"},
+        {{frame(0, about(static_cast<type>(200), 0, 0))}, "unknown type"},
+        {{frame(1, about(type::ping, 0, 0))}, "wrong length"},
+        {{frame(3, type::eager)}, "malformed envelope"},
+        {{eager(0, 8, 2, 0)}, "malformed envelope"},
+        {{eager(9, 3000), eager(9, 3000)}, "more than its credit"},
+        {{frame(16, type::announce)}, "announcement is malformed"},
+        {{announce(9, 1, 400'000)}, "out of range"},
+        {{announce(9, 1), announce(9, 1)}, "in use"},
+        {{frame(8, about(type::data, 0, 8))}, "nothing is receiving"},
+        {{large, frame(8, about(type::data, 0, 9))}, "malformed"},
+        {{large, frame(8, about(type::data, 19'993, 8))}, "not asked for"},
+        {{large, frame(8, about(type::data, huge - 3, 8))}, "not asked for"},
+        {{large, frame(0, about(type::stream, 0, 8))}, "malformed"},
+        {{large, offer(wire::reach::read, 100, {0, 101, 0})}, "offer is malformed"},
+        {{large, offer(wire::reach::mapping, 100, {8100, 100, 1})}, "offer is malformed"},
+        {{large, offer(wire::reach::mapping, 100, {huge - 50, 100, 1})}, "offer is malformed"},
+        {{frame(0, about(type::want, 1, 100))}, "does not have"},
+        {{frame(0, about(type::want, 2, huge))}, "does not have"},
+        {{frame(0, about(type::done, 0, 0, 77))}, "not announced"},
+        {{frame(0, about(type::taken, 0, 0))}, "not offered"},
+    };
+    detail::set_log_level(log_level::off);
+    for (const auto& [frames, words] : cases) {
+        const reception result = receive_frames(0, frames);
+        INFO("expected '" << words << "' in: " << result.ending.message());
+        CHECK(result.ending == error::protocol_violation);
+        CHECK(result.ending.message().find(words) != std::string::npos);
+        CHECK(result.all_completed);
+    }
+}
+
+TEST_CASE("a peer that pleads for credit gets no more than the budget") {
+    std::vector<bytes> frames;
+    for (int count = 0; count < 100; ++count) {
+        frames.push_back(frame(0, about(wire::type::starved, 0, ~std::uint64_t{0})));
+        frames.push_back(eager(9, 1000));
+    }
+    const reception result = receive_frames(0, frames);
+    CHECK(result.ending == error::protocol_violation);
+    CHECK(result.held > 16 * 1024);
+    CHECK(result.held <= 20 * 1024);
+}
+
+}  // namespace
+}  // namespace millrace::test

@@ -1,0 +1,155 @@
+#include "protocol/hostile_peer.hpp"
+
+#include <list>
+
+#include "protocol/simulated_node.hpp"
+
+namespace millrace::test {
+namespace {
+
+using namespace detail;
+
+/// Delivers a script, and takes whatever is sent. Reads and streams write zeros to where the engine
+/// pointed them, so that a sanitizer sees a bad range.
+class scripted_link final : public detail::link {
+public:
+    scripted_link(link_traits traits, std::span<const std::vector<std::byte>> frames)
+        : frames_(frames) {
+        traits_ = std::move(traits);
+    }
+
+    std::byte* reserve(std::size_t size) override {
+        sent_ = std::vector<std::byte>(size);
+        return sent_.data();
+    }
+    void commit(std::size_t /*size*/) override {}
+    void flush() override {}
+    bool arm() override { return true; }
+    void disarm(bool /*signalled*/) override {}
+    [[nodiscard]] std::array<link_descriptor, 2> descriptors() const noexcept override {
+        return {};
+    }
+    void shut() noexcept override {}
+
+    bool poll(link_handler& handler) override {
+        for (read_job* job : std::exchange(reads_, {})) {
+            job->on_read_done(frames_.size() % 5 != 4);
+        }
+        if (std::exchange(sending_, false)) {
+            handler.on_stream_sent();
+        }
+        if (frames_.empty()) {
+            return false;
+        }
+        const bool more = handler.on_frame(frames_.front());
+        frames_ = frames_.subspan(1);
+        if (std::exchange(receiving_, false) && more) {
+            handler.on_stream_received();
+        }
+        return true;
+    }
+
+    void read(std::span<const read_range> ranges, const std::shared_ptr<shared_block>& block,
+              read_job& job) override {
+        for (const read_range& range : ranges) {
+            block ? std::memcpy(range.to, block->data() + range.from, range.size)
+                  : std::memset(range.to, 0, range.size);
+        }
+        reads_.push_back(&job);
+    }
+
+    void send_stream(frame_view /*frame*/, segments payload) override {
+        for (const segment part : payload) {
+            sent_.assign(part.data, part.data + part.size);
+        }
+        sending_ = true;
+    }
+
+    void receive_stream(segments room) override {
+        for (const segment part : room) {
+            std::memset(part.data, 0, part.size);
+        }
+        receiving_ = true;
+    }
+
+    bool share(const shared_block& /*block*/) override { return true; }
+
+    std::shared_ptr<shared_block> mapped(std::uint64_t id) override {
+        error_code ec;
+        return id == 1 ? shared_block::create(8 * kib, ec) : nullptr;
+    }
+
+private:
+    std::span<const std::vector<std::byte>> frames_;
+    std::vector<std::byte> sent_;
+    std::vector<read_job*> reads_;
+    bool sending_ = false;
+    bool receiving_ = false;
+};
+
+void run(node& at) {
+    for (bool busy = true; busy;) {
+        at.release();
+        busy = !at.registering.empty();
+        for (transfer* asking : std::exchange(at.registering, {})) {
+            asking->register_memory();
+            asking->on_registered();
+        }
+        busy = at.engine.poll() || at.gpu.has_work() || busy;
+    }
+    at.release();
+}
+
+}  // namespace
+
+reception receive_frames(std::size_t kind, std::span<const std::vector<std::byte>> frames) {
+    settings limits;
+    limits.cache = false;
+    limits.receive_window = 4 * kib;
+    limits.receive_budget = 16 * kib;
+    dice chance(kind);
+    std::list<planned> operations;
+    node at(limits, chance);
+    const link_traits traits{
+        .transport = std::array{transport::shm, transport::tcp, transport::rdma}.at(kind % 3),
+        .max_frame = 8 * kib,
+        .eager_limit = 1 * kib,
+        .reads = kind % 3 != 1,
+        .streams = kind % 3 == 1,
+        .maps = kind % 3 == 0,
+        .domain = kind % 3 == 2 ? at.nic : nullptr};
+    connection& peer = at.engine.open();
+    peer.attach(std::make_unique<scripted_link>(traits, frames), at.engine.own_greeting(), "there");
+    peer.in.admit();
+    for (std::uint64_t index = 0; index < 8; ++index) {
+        planned& made = operations.emplace_back();
+        made.on_completion = [] {};
+        made.heap.resize(index % 2 == 0 ? 100 : 20'000);
+        const segment whole{made.heap.data(), made.heap.size()};
+        error_code ec;
+        if (index % 4 >= 2) {
+            at.gpu.adopt(whole);
+        }
+        made.declared = at.cache.declare(whole, nullptr, false, ec);
+        buffer_list buffer({&whole, 1}, memory_hint::unknown, &at.gpu, at.cache, ec);
+        if (index < 4) {
+            at.engine.matching.receive(made, {static_cast<std::uint64_t>(peer.id()), index}, &peer,
+                                       std::move(buffer), {}, {});
+        } else {
+            peer.send(made, 0, -1, index, std::move(buffer), {.synchronous = true});
+        }
+    }
+    run(at);
+    reception result{.ending = peer.ending(), .held = peer.in.held()};
+    at.engine.begin_shutdown();
+    at.engine.abort_all();
+    run(at);
+    result.all_completed = true;
+    for (planned& each : operations) {
+        result.all_completed = result.all_completed && each.completions == 1;
+        at.cache.retract(*std::exchange(each.declared, nullptr));
+    }
+    return result;
+}
+
+}  // namespace millrace::test
