@@ -27,3 +27,14 @@ millrace_add_test_program(verbs_strict
 millrace_add_test(verbs_strict COMMAND test_verbs_strict)
 millrace_add_test(verbs_strict_iwarp
   COMMAND test_verbs_strict --filenames-as-tags [\#link_test] ENVIRONMENT STRICT_VERBS_IWARP=1)
+
+# The whole library on the double, with both sides of the behaviour suite in one process. Its
+# definitions hide those of the real libraries, which the layers bring along.
+millrace_add_test_program(behaviour_strict
+  SOURCES $<TARGET_OBJECTS:test_behaviour>
+  LIBRARIES millrace_test_rig millrace_test_strict_verbs)
+set(on_the_double TEST_TRANSPORT=rdma TEST_SCALE=20 TEST_GPU=simulated)
+millrace_add_test(verbs_strict_behaviour COMMAND test_behaviour_strict
+  ENVIRONMENT ${on_the_double} TEST_MEMORY=pageable:pageable,device:device)
+millrace_add_test(verbs_strict_behaviour_iwarp COMMAND test_behaviour_strict
+  ENVIRONMENT ${on_the_double} TEST_MEMORY=pageable:pageable,device:device STRICT_VERBS_IWARP=1)
