@@ -1,2 +1,2 @@
 millrace_add_layer(group SOURCES
-  collectives.cpp communicator.cpp group_state.cpp job.cpp launcher.cpp roster.cpp)
+  collectives.cpp communicator.cpp group_state.cpp job.cpp launcher.cpp roster.cpp run_launcher.cpp)

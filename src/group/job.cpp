@@ -51,15 +51,26 @@ job::~job() {
         return;
     }
     if (ranks) {
+        {
+            const driver::session held(owner->drive);
+            unlink();
+        }
+        launcher_.reset();  // It hears that this rank is leaving before any peer does.
         owner->end_task(listener_, false);
         const driver::session held(owner->drive);
         ranks->disband();
     }
 }
 
+void job::on_death(engine& /*held*/, int /*world_rank*/, const error_code& /*why*/) noexcept {
+    if (launcher_) {
+        launcher_->note_death();
+    }
+}
+
 error_code job::start() {
     error_code ec;
-    launcher_ = find_launcher(owner->limits, ec);
+    launcher_ = find_launcher(*owner, ec);
     if (ec) {
         return ec;
     }
@@ -75,6 +86,7 @@ error_code job::start() {
             return held->refusal();
         }
         ranks = std::make_shared<roster>(*owner, *held, rank, size);
+        ranks->listeners.push_back(*this);
     }
     if (size == 1) {
         world = {{0, new_spaces()}};
@@ -124,7 +136,7 @@ error_code job::meet(std::uint32_t space) {
 // Until its neighbours are connected a rank must not leave, or they would take it for dead.
 error_code job::close_ring() {
     const std::chrono::milliseconds limit = owner->limits.startup_timeout;
-    const time_point deadline = limit.count() != 0 ? core::deadline_after(limit) : never;
+    const time_point deadline = startup_deadline(owner->limits);
     for (auto pause = 200us;; pause = std::min<std::chrono::microseconds>(2 * pause, 10ms)) {
         error_code ec;
         {

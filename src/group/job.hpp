@@ -18,7 +18,7 @@ struct peer_entry {
 std::uint32_t new_spaces() noexcept;
 
 /// This process's part in a job, shared by the job's communicators and their pending operations.
-class job {
+class job final : public death_listener {
 public:
     /// The context's job, which is started if it has none. Null on failure.
     static std::shared_ptr<job> of(const std::shared_ptr<core>& in, error_code& ec);
@@ -26,7 +26,7 @@ public:
     explicit job(std::shared_ptr<core> in) noexcept : owner(std::move(in)) {}
     job(const job&) = delete;
     job& operator=(const job&) = delete;
-    ~job();
+    virtual ~job();
 
     const std::shared_ptr<core> owner;
     std::shared_ptr<roster> ranks;
@@ -35,6 +35,7 @@ public:
     std::vector<int> hosts;  ///< For each rank, the lowest rank on its host.
 
 private:
+    void on_death(engine& held, int world_rank, const error_code& why) noexcept override;
     error_code start();
     error_code meet(std::uint32_t space);
     error_code close_ring();

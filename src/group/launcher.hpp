@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/settings.hpp"
+#include "api/core.hpp"
 
 namespace millrace::detail {
 
@@ -23,10 +23,26 @@ public:
     /// Gives every rank each rank's `card`, in rank order. It blocks until all have called it, or
     /// fails after `settings::startup_timeout` naming those that have not. Called once.
     virtual std::vector<std::string> exchange(const std::string& card, error_code& ec) = 0;
+
+    /// Another rank has died. The engine is held.
+    virtual void note_death() noexcept {}
 };
 
 /// The launcher that the environment names. Null with no error where there is none. A process may
 /// join again after its job has ended, as long as every rank does.
-std::unique_ptr<launcher> find_launcher(const settings& limits, error_code& ec);
+std::unique_ptr<launcher> find_launcher(core& in, error_code& ec);
+
+// For the launchers themselves.
+
+std::unique_ptr<launcher> join_millrace_run(const settings& limits, error_code& ec);
+
+/// Empty if it is not set.
+std::string variable(const char* name);
+
+/// A variable that must be set, to a number from `least` to `most`. An error in `ec` is kept.
+int number_in(const char* name, int least, int most, error_code& ec);
+
+/// When ranks that start waiting for each other now give up.
+time_point startup_deadline(const settings& limits) noexcept;
 
 }  // namespace millrace::detail

@@ -1,0 +1,115 @@
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/unique_fd.hpp"
+#include "group/job_socket.hpp"
+#include "group/launcher.hpp"
+
+namespace millrace::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long `millrace-run` has to say who is missing.
+constexpr auto time_to_answer = 10s;
+
+class run_launcher final : public launcher {
+public:
+    explicit run_launcher(const settings& limits) : limits_(limits) {}
+
+    std::vector<std::string> exchange(const std::string& card, error_code& ec) override {
+        ec = connect();
+        if (ec) {
+            return {};
+        }
+        job_socket::send_all(socket_.get(), concat(rank, ' ', card, '\n'));
+        if (!await_input(startup_deadline(limits_))) {
+            job_socket::send_all(
+                socket_.get(),
+                concat(job_socket::gives_up, format_duration(limits_.startup_timeout), '\n'));
+        }
+        if (const std::string verdict = read_line(ec); !ec && verdict != job_socket::all_here) {
+            ec = make_error(error::startup_failed, verdict);
+        }
+        std::vector<std::string> cards;
+        while (!ec && std::ssize(cards) < size) {
+            cards.push_back(read_line(ec));
+        }
+        return cards;
+    }
+
+    void note_death() noexcept override {
+        constexpr std::array line{job_socket::saw_death, '\n'};
+        if (connected_) {
+            ::send(socket_.get(), line.data(), line.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+        }
+    }
+
+private:
+    error_code connect() {
+        socket_.reset(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+        sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+        const auto length = static_cast<socklen_t>(
+            offsetof(sockaddr_un, sun_path) + 1 +
+            variable(job_socket::variable).copy(&address.sun_path[1], sizeof address.sun_path - 1));
+        while (!socket_ ||
+               ::connect(socket_.get(), reinterpret_cast<sockaddr*>(&address), length) != 0) {
+            if (errno != EINTR) {
+                return system_failure(error::startup_failed,
+                                      "reaching the millrace-run that MILLRACE_JOB_SOCKET names",
+                                      errno);
+            }
+        }
+        connected_ = true;
+        return {};
+    }
+
+    [[nodiscard]] bool await_input(time_point deadline) const {
+        for (auto now = time_point::clock::now(); now < deadline; now = time_point::clock::now()) {
+            const auto left = std::chrono::ceil<std::chrono::milliseconds>(
+                std::min<time_point::duration>(deadline - now, 1h));
+            pollfd wait{socket_.get(), POLLIN, 0};
+            if (::poll(&wait, 1, static_cast<int>(left.count())) > 0) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    std::string read_line(error_code& ec) {
+        while (unread_.find('\n') == std::string::npos) {
+            std::array<char, 4096> chunk{};
+            const ssize_t got = await_input(core::deadline_after(time_to_answer))
+                                    ? ::recv(socket_.get(), chunk.data(), chunk.size(), 0)
+                                    : 0;
+            if (got <= 0) {
+                ec = make_error(error::startup_failed, "millrace-run did not answer rank ", rank,
+                                ": it has ended, or belongs to another user");
+                return {};
+            }
+            unread_.append(chunk.data(), got);
+        }
+        std::string line = unread_.substr(0, unread_.find('\n'));
+        unread_.erase(0, line.size() + 1);
+        return line;
+    }
+
+    const settings& limits_;
+    unique_fd socket_;
+    std::atomic<bool> connected_{false};
+    std::string unread_;
+};
+
+}  // namespace
+
+std::unique_ptr<launcher> join_millrace_run(const settings& limits, error_code& ec) {
+    auto made = std::make_unique<run_launcher>(limits);
+    made->size = number_in("MILLRACE_SIZE", 1, wire::envelope::most_ranks, ec);
+    made->rank = number_in("MILLRACE_RANK", 0, made->size - 1, ec);
+    made->listen_address = ":0";
+    return made;
+}
+
+}  // namespace millrace::detail
