@@ -78,7 +78,7 @@ public:
     entry_table(limits most, waker& wake) noexcept : limits_(most), waker_(&wake) {}
     entry_table(const entry_table&) = delete;
     entry_table& operator=(const entry_table&) = delete;
-    ~entry_table() { shut_down(); }
+    ~entry_table() override { shut_down(); }
 
     void add_domain(std::shared_ptr<registrar> domain);
     [[nodiscard]] std::vector<std::shared_ptr<registrar>> domains() const;

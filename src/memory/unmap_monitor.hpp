@@ -15,12 +15,11 @@ namespace millrace::detail {
 /// Hears that the monitor has recorded changes.
 class change_listener : public list_hook<change_listener> {
 public:
+    virtual ~change_listener() = default;
+
     /// Called on the monitor's thread, for which every unmap waits: it must not allocate, free, or
     /// take a lock.
     virtual void on_changes() noexcept = 0;
-
-protected:
-    ~change_listener() = default;
 };
 
 /// Records which watched addresses have lost their pages. A mapping takes only one userfaultfd, so

@@ -44,7 +44,7 @@ public:
     monitor_stall(const monitor_stall&) = delete;
     monitor_stall& operator=(const monitor_stall&) = delete;
 
-    ~monitor_stall() {
+    ~monitor_stall() override {
         resume();
         the_monitor().unsubscribe(*this);
     }

@@ -1,5 +1,7 @@
 // The cache under real transfers, through the public interface, on an RDMA device.
 
+#include <malloc.h>
+
 #include <cstring>
 #include <list>
 #include <millrace/context.hpp>
@@ -73,6 +75,13 @@ public:
     }
 
     void invalidate(segment range) override { subject.invalidate(buffer_of(range)); }
+
+    /// Sends `buffer` to the peer, and calls `done` on a thread of the system executor.
+    template <class Handler>
+    void send_then(segment buffer, Handler done) {
+        near_.async_send(1, buffer_of(buffer), std::move(done));
+        far_.receive(1, fixed_.buffer(), patiently);
+    }
 
     context subject{small_eager_limit()};
 
@@ -163,6 +172,28 @@ TEST_CASE("the pins of freed memory are released while the application does noth
         with_buffer = pinned_by_kernel();
     }
     CHECK(eventually([&] { return pinned_by_kernel() + probe_size <= with_buffer; }));
+}
+
+TEST_CASE("a completion handler may free the buffer, while another thread frees and trims",
+          "[rdma]") {
+    connection both(source);
+    connect(both);
+    std::atomic<int> freed{0};
+    for (int round = 0; round < 10; ++round) {
+        const std::jthread other([] {
+            std::vector<std::vector<char>>(8, std::vector<char>(64 * kib)).clear();
+            malloc_trim(0);
+        });
+        auto memory = std::make_unique<mapped_memory>(32 * kib);
+        const segment buffer = memory->all();
+        REQUIRE(both.transfer(buffer).right);
+        both.send_then(buffer, [&freed, memory = std::move(memory)](error_code, status) mutable {
+            memory.reset();
+            ++freed;
+        });
+        REQUIRE(eventually([&] { return freed > round; }));
+    }
+    CHECK(both.subject.statistics().invalidations >= 10);
 }
 
 TEST_CASE("read-only memory can be registered and sent", "[rdma]") {
