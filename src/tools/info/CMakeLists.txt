@@ -1,0 +1,27 @@
+# The parts that only read files and judge them, which the unit tests link too.
+add_library(millrace_info_parts OBJECT advice.cpp machine.cpp text.cpp)
+add_executable(millrace-info exchange.cpp json.cpp main.cpp survey.cpp trial.cpp)
+foreach(target millrace_info_parts millrace-info)
+  millrace_use_internals(${target})
+  # Nothing here is timed, and optimising CLI11 and the JSON library takes long.
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
+
+# The layers themselves, because a shared libmillrace hides what this asks them.
+get_property(layers GLOBAL PROPERTY millrace_layers)
+target_link_libraries(millrace-info PRIVATE
+  millrace_info_parts ${layers} CLI11::CLI11 nlohmann_json::nlohmann_json)
+set_source_files_properties(main.cpp PROPERTIES
+  COMPILE_DEFINITIONS MILLRACE_INFO_VERSION="${PROJECT_VERSION}")
+
+if(MILLRACE_WITH_RDMA)
+  set_source_files_properties(survey.cpp PROPERTIES COMPILE_DEFINITIONS MILLRACE_INFO_RDMA)
+  target_link_libraries(millrace-info PRIVATE PkgConfig::rdma)
+endif()
+if(MILLRACE_WITH_CUDA)
+  target_sources(millrace-info PRIVATE gpu_cuda.cpp)
+  target_link_libraries(millrace-info PRIVATE CUDA::cudart_static)
+else()
+  target_sources(millrace-info PRIVATE gpu_absent.cpp)
+endif()
+millrace_install(millrace-info)

@@ -1,0 +1,216 @@
+#include "tools/info/exchange.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <boost/system/system_error.hpp>
+#include <iostream>
+#include <millrace/context.hpp>
+#include <mutex>
+#include <stdexcept>
+
+#include "base/text.hpp"
+#include "tools/info/gpu_runtime.hpp"
+
+namespace millrace::info {
+namespace {
+
+using detail::concat;
+using detail::kib;
+
+constexpr std::size_t small_size = 8;
+constexpr std::size_t guard_size = 64;
+
+/// Either side of what a NIC delivers through the CPU, and of each link's default eager limit.
+constexpr std::array<std::size_t, 11> edge_sizes{
+    0, 1, 64, 65, 8 * kib, 8 * kib + 1, 16 * kib, 16 * kib + 1, 64 * kib, 64 * kib + 1, 300'001};
+
+std::vector<std::byte> pattern(std::size_t size, std::uint64_t seed) {
+    std::vector<std::byte> bytes(size);
+    for (std::byte& each : bytes) {
+        seed = seed * 6364136223846793005U + 1442695040888963407U;
+        each = static_cast<std::byte>(seed >> 56U);
+    }
+    return bytes;
+}
+
+class side {
+public:
+    side(const side_orders& orders, side_result& result) : orders_(orders), result_(result) {}
+
+    /// Ends the process with everything still open, so that the first side to fail is also the
+    /// first to exit, and its complaint is the one shown.
+    [[noreturn]] void end(verdict outcome, std::string_view problem = {}) const {
+        result_.outcome = outcome;
+        problem.copy(result_.problem.data(), result_.problem.size() - 1);
+        _exit(0);
+    }
+
+    [[noreturn]] void run() {
+        if (needs_gpu(orders_.row.memory)) {
+            if (const std::string problem = use_gpu(orders_.plan.gpu); !problem.empty()) {
+                end(verdict::no_gpu, problem);
+            }
+        }
+        connect();
+        out_ = allocate(orders_.row.size);
+        in_ = allocate(orders_.row.size + guard_size);
+        result_.small = exchange(small_size);
+        result_.large = exchange(orders_.row.size);
+        report_fallbacks();
+        if (orders_.plan.thorough) {
+            for (const std::size_t size : edge_sizes) {
+                exchange(size);
+            }
+            exchange(orders_.row.size);  // Now with whatever the first one left cached.
+        }
+        peer_.close();
+        end(verdict::arrived);
+    }
+
+private:
+    void connect() {
+        // Only the log has the particulars of a fallback, such as what a NIC's driver answered.
+        const log_level shown = orders_.plan.settings.log.value_or(log_level::warning);
+        set_log_sink([this, shown](log_level level, std::string_view line) {
+            if (level >= shown) {
+                std::cerr << concat("millrace-info: ", line, '\n');
+            }
+            const std::scoped_lock lock(log_mutex_);
+            log_.emplace_back(line);
+        });
+        context_.emplace(options{.transport = orders_.row.transport,
+                                 .key = orders_.key,
+                                 .log = std::min(shown, log_level::info)});
+        peer_ = orders_.listens ? accept() : context_->connect(hear_address());
+    }
+
+    endpoint accept() {
+        error_code ec;
+        const listener door =
+            context_->listen(concat(to_string(orders_.row.transport), "://:0"), ec);
+        if (ec) {
+            end(ec == error::no_transport ? verdict::no_transport : verdict::failed, ec.message());
+        }
+        const std::string address = door.address();
+        if (write(orders_.address_pipe, address.data(), address.size()) < 0) {
+            throw std::system_error(errno, std::generic_category(), "cannot pass the address on");
+        }
+        return door.accept();
+    }
+
+    [[nodiscard]] std::string hear_address() const {
+        std::array<char, 512> text{};
+        if (read(orders_.address_pipe, text.data(), text.size() - 1) < 0) {
+            throw std::system_error(errno, std::generic_category(), "cannot learn the address");
+        }
+        return text.data();
+    }
+
+    /// Nothing is freed, as the process is about to end.
+    std::byte* allocate(std::size_t size) {
+        const origin kind = orders_.row.memory;
+        if (needs_gpu(kind)) {
+            if (!held_.emplace_back(allocate_with_cuda(kind, size))) {
+                end(verdict::no_such_memory, "this GPU does not support it");
+            }
+            return static_cast<std::byte*>(held_.back().get());
+        }
+        if (kind == origin::allocated) {
+            return hold(context_->allocate(size)).data();
+        }
+        if (kind == origin::shared_mapping) {
+            void* start =
+                mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+            return start != MAP_FAILED ? static_cast<std::byte*>(start) : throw std::bad_alloc();
+        }
+        std::byte* start = hold(std::vector<std::byte>(size)).data();
+        if (kind == origin::registered) {
+            error_code ec;
+            hold(context_->register_memory({start, size}, ec));
+            if (ec) {
+                fallbacks_ += concat("register_memory fails: ", ec.message(), '\n');
+            }
+        }
+        return start;
+    }
+
+    template <class Owner>
+    Owner& hold(Owner owner) {
+        const auto shared = std::make_shared<Owner>(std::move(owner));
+        held_.push_back(shared);
+        return *shared;
+    }
+
+    void copy(std::byte* to, const std::byte* from, std::size_t size) const {
+        if (needs_gpu(orders_.row.memory) && size > 0) {
+            copy_with_cuda(to, from, size);
+        } else {
+            std::copy_n(from, size, to);
+        }
+    }
+
+    /// Sends and receives at once, checks every byte, and gives the path of what was received.
+    path exchange(std::size_t size) {
+        const std::uint64_t tag = ++exchanges_;
+        const std::uint64_t own_seed = 4 * tag + (orders_.listens ? 1 : 0);
+        const std::vector<std::byte> before = pattern(size + guard_size, 4 * tag + 2);
+        copy(in_, before.data(), before.size());
+        copy(out_, pattern(size, own_seed).data(), size);
+
+        receive_ = peer_.async_receive(tag, boost::asio::buffer(in_, size), use_request);
+        peer_.send(tag, boost::asio::buffer(out_, size));
+        const status got = receive_.wait();
+
+        std::vector<std::byte> expected = pattern(size, own_seed ^ 1U);
+        expected.insert(expected.end(), before.end() - guard_size, before.end());
+        std::vector<std::byte> found(expected.size());
+        copy(found.data(), in_, found.size());
+        const std::size_t right = std::ranges::mismatch(found, expected).in1 - found.begin();
+        if (right != found.size() || got.size != size) {
+            end(verdict::failed, concat("a message of ", size, " bytes by ", to_string(got.path),
+                                        " is wrong at offset ", right));
+        }
+        return got.path;
+    }
+
+    void report_fallbacks() {
+        const std::vector<fallback> taken = context_->statistics().fallbacks;
+        const std::scoped_lock lock(log_mutex_);
+        for (const fallback& each : taken) {
+            const auto line = std::ranges::find_if(
+                log_, [&each](const std::string& text) { return text.starts_with(each.reason); });
+            fallbacks_ += (line != log_.end() ? *line : each.reason) + '\n';
+        }
+        fallbacks_.copy(result_.fallbacks.data(), result_.fallbacks.size() - 1);
+    }
+
+    const side_orders& orders_;
+    side_result& result_;
+    std::mutex log_mutex_;
+    std::vector<std::string> log_;
+    std::string fallbacks_;
+    std::optional<context> context_;
+    endpoint peer_;
+    std::vector<std::shared_ptr<void>> held_;
+    std::byte* out_ = nullptr;
+    std::byte* in_ = nullptr;
+    request receive_;
+    std::uint64_t exchanges_ = 0;
+};
+
+}  // namespace
+
+void run_side(const side_orders& orders, side_result& result) {
+    side self(orders, result);
+    try {
+        self.run();
+    } catch (const boost::system::system_error& failure) {
+        self.end(verdict::failed, failure.code().message());
+    } catch (const std::exception& failure) {
+        self.end(verdict::failed, failure.what());
+    }
+}
+
+}  // namespace millrace::info

@@ -1,0 +1,95 @@
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <iostream>
+
+#include "tools/info/report.hpp"
+
+namespace millrace::info {
+namespace {
+
+constexpr int exit_failed = 1;
+constexpr int exit_usage = 2;
+
+struct command {
+    trial_plan plan;
+    bool json = false;
+    bool settings = false;
+    bool names_gpu = false;
+};
+
+/// What is merely absent fails the check only if it was asked for.
+bool fails(const trial& row, const command& asked) {
+    return row.outcome == verdict::failed || (row.outcome == verdict::no_gpu && asked.names_gpu) ||
+           (row.outcome == verdict::no_transport && row.transport == asked.plan.settings.transport);
+}
+
+int conclude(const std::vector<trial>& paths, const command& asked) {
+    const auto verified = std::ranges::count(paths, verdict::arrived, &trial::outcome);
+    const auto failed =
+        std::ranges::count_if(paths, [&asked](const trial& row) { return fails(row, asked); });
+    (asked.json ? std::cerr : std::cout)
+        << "\nCheck: " << verified << " paths verified, " << failed << " failed\n";
+    return failed > 0 || verified == 0 ? exit_failed : 0;
+}
+
+int run(command& asked) {
+    error_code ec;
+    asked.plan.settings = detail::resolve_settings({}, ec);
+    if (ec) {
+        std::cerr << "millrace-info: " << ec.message() << '\n';
+        return exit_usage;
+    }
+    if (asked.settings) {
+        const auto settings = detail::describe_settings(asked.plan.settings);
+        std::cout << (asked.json ? as_json(settings) : as_text(settings));
+        return 0;
+    }
+    // Inherited as ignored, these would hide how a child ended, and let one hang.
+    std::ignore = std::signal(SIGCHLD, SIG_DFL);
+    std::ignore = std::signal(SIGALRM, SIG_DFL);
+    report all{MILLRACE_INFO_VERSION, run_trials(asked.plan), take_survey(), {}};
+    all.advice = advise(all.machine);
+    std::cout << (asked.json ? as_json(all) : as_text(all));
+    return asked.plan.thorough ? conclude(all.paths, asked) : 0;
+}
+
+int parse_and_run(int count, char** words) {
+    command asked;
+    CLI::App app("Shows what millrace will do on this machine, and how to make it faster.",
+                 "millrace-info");
+    app.set_version_flag("--version", "millrace-info " MILLRACE_INFO_VERSION);
+    app.add_flag("--json", asked.json, "Print JSON");
+    auto* check = app.add_flag("--check", asked.plan.thorough,
+                               "Verify messages of many sizes on every path; exit 1 on a failure");
+    app.add_flag("--settings", asked.settings, "List the MILLRACE_* settings and their values")
+        ->excludes(check);
+    auto* ordinal = app.add_option("--gpu", asked.plan.gpu, "The GPU to try (default 0, if any)")
+                        ->check(CLI::Range(0, 1023));
+    app.add_flag("--host-only", asked.plan.host_only, "Try no GPU memory")->excludes(ordinal);
+    app.footer(
+        "Run it as the application runs: same user, container, limits and settings.\n"
+        "MILLRACE_INTERFACE chooses the NIC to try.");
+    try {
+        app.parse(count, words);
+    } catch (const CLI::ParseError& failure) {
+        return app.exit(failure) == 0 ? 0 : exit_usage;
+    }
+    asked.names_gpu = ordinal->count() > 0;
+    return run(asked);
+}
+
+}  // namespace
+}  // namespace millrace::info
+
+int main(int count, char** words) {
+    try {
+        const int status = millrace::info::parse_and_run(count, words);
+        if (std::cout.flush()) {
+            return status;
+        }
+        std::cerr << "millrace-info: cannot write the output\n";
+    } catch (const std::exception& failure) {
+        std::cerr << "millrace-info: " << failure.what() << '\n';
+    }
+    return millrace::info::exit_failed;
+}

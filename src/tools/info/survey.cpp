@@ -1,0 +1,114 @@
+#include "tools/info/survey.hpp"
+
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <memory>
+
+#include "base/text.hpp"
+#include "memory/pin_budget.hpp"
+#include "memory/userfault.hpp"
+#include "tools/info/gpu_runtime.hpp"
+
+#ifdef MILLRACE_INFO_RDMA
+#include <infiniband/verbs.h>
+#endif
+
+namespace millrace::info {
+namespace {
+
+/// Leaves out link-local IPv6 addresses, as the RDMA link does.
+std::vector<std::string> addresses_of(const std::string& interface) {
+    ifaddrs* first = nullptr;
+    if (getifaddrs(&first) != 0) {
+        return {};
+    }
+    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+    std::vector<std::string> addresses;
+    for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+        std::array<char, NI_MAXHOST> text{};
+        if (each->ifa_addr != nullptr && each->ifa_name == interface &&
+            getnameinfo(each->ifa_addr, sizeof(sockaddr_in6), text.data(), text.size(), nullptr, 0,
+                        NI_NUMERICHOST) == 0 &&
+            !std::string_view(text.data()).starts_with("fe80:")) {
+            addresses.emplace_back(text.data());
+        }
+    }
+    return addresses;
+}
+
+/// A driver that knows dma-buf gets as far as finding fault with the descriptor.
+std::optional<bool> takes_dmabuf([[maybe_unused]] const std::string& name) {
+#ifdef MILLRACE_INFO_RDMA
+    int count = 0;
+    const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(&count),
+                                                                    ibv_free_device_list);
+    for (int index = 0; list && index < count; ++index) {
+        if (ibv_get_device_name(list.get()[index]) != name) {
+            continue;
+        }
+        const std::unique_ptr<ibv_context, int (*)(ibv_context*)> opened(
+            ibv_open_device(list.get()[index]), ibv_close_device);
+        const std::unique_ptr<ibv_pd, int (*)(ibv_pd*)> domain(
+            opened ? ibv_alloc_pd(opened.get()) : nullptr, ibv_dealloc_pd);
+        if (domain) {
+            return ibv_reg_dmabuf_mr(domain.get(), 0, 0, 0, -1, 0) == nullptr && errno == EBADF;
+        }
+    }
+#endif
+    return std::nullopt;
+}
+
+/// A child reads its parent, which Yama forbids just as it does between unrelated processes.
+std::string probe_process_vm() {
+    int word = 0;
+    const pid_t parent = getpid();
+    const pid_t child = fork();
+    if (child == 0) {
+        const iovec range{&word, sizeof word};
+        _exit(process_vm_readv(parent, &range, 1, &range, 1, 0) < 0 ? errno : 0);
+    }
+    int status = 0;
+    if (child < 0 || waitpid(child, &status, 0) < 0) {
+        return "process_vm_readv could not be tried (" + detail::describe_errno(errno) + ')';
+    }
+    if (WIFSIGNALED(status)) {
+        return "process_vm_readv ends the process that calls it";
+    }
+    const int refusal = WEXITSTATUS(status);
+    return refusal == 0 ? ""
+                        : "process_vm_readv is refused (" + detail::describe_errno(refusal) + ')';
+}
+
+}  // namespace
+
+survey take_survey() {
+    const std::filesystem::path sys = "/sys";
+    survey found;
+    found.memlock = detail::memlock_limit();
+    found.pin_budget = detail::host_pin_budget();
+    found.process_vm_problem = probe_process_vm();
+    found.userfaultfd_problem = detail::userfault().open();
+
+    found.nics = read_rdma_devices(sys);
+    found.gpus = read_gpus(sys);
+    found.peer_memory = read_peer_memory(sys);
+    found.cuda_problem = describe_gpus(found.gpus);
+    for (rdma_device& nic : found.nics) {
+        nic.dmabuf = takes_dmabuf(nic.name);
+        for (rdma_port& port : nic.ports) {
+            port.addresses = addresses_of(port.interface);
+        }
+        for (const gpu& each : found.gpus) {
+            found.routes.push_back({each.pci.address, nic.name, read_route(each.pci, nic.pci)});
+        }
+    }
+    return found;
+}
+
+}  // namespace millrace::info

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "tools/info/machine.hpp"
+
+namespace millrace::info {
+
+struct gpu_to_nic {
+    std::string gpu;  ///< Its PCI address.
+    std::string nic;
+    pcie_route route;
+};
+
+/// The hardware, and what this process is allowed. A `*_problem` is empty when there is none.
+struct survey {
+    std::vector<rdma_device> nics;
+    std::vector<gpu> gpus;
+    std::vector<gpu_to_nic> routes;
+    std::optional<std::string> peer_memory;
+    std::string cuda_problem;
+
+    std::optional<std::size_t> memlock;  ///< Nothing if unlimited.
+    std::size_t pin_budget = 0;
+    std::string userfaultfd_problem;
+    std::string process_vm_problem;
+};
+
+/// Initialises CUDA and opens the NICs, after which a child process could use neither.
+survey take_survey();
+
+/// Something that will cost speed or stop a transport, and what to do about it.
+struct finding {
+    std::string reason;
+    std::string cure;  ///< Empty if `reason` includes it.
+
+    friend bool operator==(const finding&, const finding&) = default;
+};
+
+std::vector<finding> advise(const survey& machine);
+
+}  // namespace millrace::info
