@@ -1,11 +1,11 @@
 # The parts that only read files and judge them, which the unit tests link too.
 add_library(millrace_info_parts OBJECT advice.cpp machine.cpp text.cpp)
 add_executable(millrace-info exchange.cpp json.cpp main.cpp survey.cpp trial.cpp)
-foreach(target millrace_info_parts millrace-info)
-  millrace_use_internals(${target})
-  # Nothing here is timed, and optimising CLI11 and the JSON library takes long.
-  target_compile_options(${target} PRIVATE -O0)
-endforeach()
+millrace_use_internals(millrace_info_parts)
+millrace_use_internals(millrace-info)
+# These do little work, and optimising their libraries would double the time to build the program.
+set_source_files_properties(advice.cpp json.cpp machine.cpp main.cpp text.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)
 
 # The layers themselves, because a shared libmillrace hides what this asks them.
 get_property(layers GLOBAL PROPERTY millrace_layers)
