@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
 #include <new>
 #include <utility>
@@ -19,48 +18,52 @@ constexpr std::size_t most_kept = 0;
 constexpr std::size_t most_kept = 2 * mib;
 #endif
 
-constexpr std::size_t largest_fine = 2 * kib - 8;
 constexpr std::size_t largest_kept = 128 * kib;
-constexpr std::size_t fine_classes = 128;
 
 struct size_class {
     std::size_t index;
     std::size_t bytes;
 };
 
-/// Steps of 16 that fill malloc's own chunks exactly, then eight steps to each doubling.
-constexpr size_class class_of(std::size_t size) noexcept {
-    if (size <= largest_fine) {
-        const std::size_t index = (size + 7) / 16;
-        return {index, index * 16 + 8};
-    }
+constexpr size_class small_class(std::size_t steps) noexcept {
+    return {steps, steps * 16 + 8};
+}
+
+/// Eight to each doubling, from 2 KiB.
+constexpr size_class large_class(std::size_t size) noexcept {
     const std::size_t last = std::max(size - 1, 2 * kib);
     const auto shift = static_cast<std::size_t>(std::bit_width(last)) - 4;
-    return {fine_classes + (shift - 8) * 8 + (last >> shift) - 8, ((last >> shift) + 1) << shift};
+    const std::size_t first = largest_small_block / 16 + 1;
+    return {first + (shift - 8) * 8 + (last >> shift) - 8, ((last >> shift) + 1) << shift};
 }
 
 struct spare {
     spare* next;
 };
 
-// Trivial, so that the fast path needs no guard and it still works while the thread exits.
 struct thread_cache {
-    std::array<spare*, class_of(largest_kept).index + 1> spares;
-    std::array<std::uint32_t, class_of(largest_kept).index + 1> counts;
-    std::size_t room;
-    bool opened;
+    std::array<spare*, large_class(largest_kept).index + 1> spares{};
+    std::size_t room = 0;
 };
 
-thread_local thread_cache cache;
+// Stand-ins with no spares and no room, for before a thread's first free and after its exit.
+constinit thread_cache unopened;
+constinit thread_cache closed;
 
-struct cache_owner {
-    cache_owner() noexcept { cache.room = most_kept; }
+// One pointer fits in the space that the loader keeps for libraries that are opened late.
+[[gnu::tls_model("initial-exec")]] constinit thread_local thread_cache* cache = &unopened;
+
+struct cache_owner : thread_cache {
+    cache_owner() noexcept {
+        room = most_kept;
+        cache = this;
+    }
     cache_owner(const cache_owner&) = delete;
     cache_owner& operator=(const cache_owner&) = delete;
 
     ~cache_owner() {
-        cache.room = 0;
-        for (spare*& first : cache.spares) {
+        cache = &closed;
+        for (spare*& first : spares) {
             while (first != nullptr) {
                 ::operator delete(std::exchange(first, first->next));
             }
@@ -68,85 +71,52 @@ struct cache_owner {
     }
 };
 
-void open_cache() noexcept {
-    if (!std::exchange(cache.opened, true)) {
-        thread_local const cache_owner owner;
+void* take(size_class kind) {
+    spare*& first = cache->spares[kind.index];
+    if (first == nullptr) {
+        return ::operator new(kind.bytes);
+    }
+    cache->room += kind.bytes;
+    return std::exchange(first, first->next);
+}
+
+[[gnu::noinline]] void discard(void* block) noexcept {
+    ::operator delete(block);
+    if (cache == &unopened) {
+        thread_local cache_owner owner;
     }
 }
 
-// What one thread allocates, the progress thread may free, and the other way round. Small blocks
-// find their way back through here, a batch at a time.
-constexpr std::uint32_t batch = 16;
-constinit std::array<std::atomic<spare*>, fine_classes> depot{};
-
-bool in_depot(std::size_t index) noexcept {
-    // Relaxed: a hint, which the exchange that follows makes good.
-    return depot[index].load(std::memory_order_relaxed) != nullptr;
-}
-
-[[gnu::noinline]] void give_batch(std::size_t index, std::size_t bytes) noexcept {
-    spare* const first = cache.spares[index];
-    spare* last = first;
-    for (std::uint32_t count = 1; count < batch; ++count) {
-        last = last->next;
-    }
-    spare* const rest = std::exchange(last->next, nullptr);
-    if (spare* none = nullptr; !depot[index].compare_exchange_strong(none, first)) {
-        last->next = rest;
+void keep(void* block, size_class kind) noexcept {
+    thread_cache& own = *cache;
+    if (kind.bytes > own.room) {
+        discard(block);
         return;
     }
-    cache.spares[index] = rest;
-    cache.counts[index] -= batch;
-    cache.room += batch * bytes;
-}
-
-[[gnu::noinline]] bool take_batch(std::size_t index, std::size_t bytes) noexcept {
-    if (index >= fine_classes || !in_depot(index)) {
-        return false;
-    }
-    open_cache();
-    if (cache.room < batch * bytes) {
-        return false;
-    }
-    cache.spares[index] = depot[index].exchange(nullptr);
-    if (cache.spares[index] == nullptr) {
-        return false;
-    }
-    cache.counts[index] = batch;
-    cache.room -= batch * bytes;
-    return true;
+    own.room -= kind.bytes;
+    own.spares[kind.index] = new (block) spare{own.spares[kind.index]};
 }
 
 }  // namespace
 
-void* allocate_block(std::size_t size) {
-    if (size > largest_kept) {
-        return ::operator new(size);
-    }
-    const auto [index, bytes] = class_of(size);
-    spare*& first = cache.spares[index];
-    if (first == nullptr && !take_batch(index, bytes)) {
-        return ::operator new(bytes);
-    }
-    --cache.counts[index];
-    cache.room += bytes;
-    return std::exchange(first, first->next);
+void* allocate_small_block(std::size_t steps) {
+    return take(small_class(steps));
 }
 
-void free_block(void* block, std::size_t size) noexcept {
+void free_small_block(void* block, std::size_t steps) noexcept {
+    keep(block, small_class(steps));
+}
+
+void* allocate_large_block(std::size_t size) {
+    return size <= largest_kept ? take(large_class(size)) : ::operator new(size);
+}
+
+void free_large_block(void* block, std::size_t size) noexcept {
     if (size <= largest_kept) {
-        const auto [index, bytes] = class_of(size);
-        if (bytes <= cache.room) {
-            cache.room -= bytes;
-            cache.spares[index] = new (block) spare{cache.spares[index]};
-            if (++cache.counts[index] >= 2 * batch && index < fine_classes && !in_depot(index)) {
-                give_batch(index, bytes);
-            }
-            return;
-        }
-        open_cache();
+        keep(block, large_class(size));
+    } else {
+        ::operator delete(block);
     }
-    ::operator delete(block);
 }
 
 }  // namespace millrace::detail

@@ -35,6 +35,8 @@ public:
 
     [[nodiscard]] std::shared_ptr<declaration> containing(interval range) const noexcept;
 
+    [[nodiscard]] const std::atomic<bool>& empty() const noexcept { return empty_; }
+
 private:
     mutable std::mutex mutex_;
     interval_tree<declaration> tree_;

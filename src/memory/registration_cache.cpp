@@ -309,7 +309,8 @@ pin registration_cache::state::copy_after(const entry_key& wanted, int failure) 
 
 registration_cache::registration_cache(const settings& limits, device* gpu, fallback_log& fallbacks,
                                        waker& wake)
-    : state_(std::make_unique<state>(limits, gpu, fallbacks, wake)) {}
+    : state_(std::make_unique<state>(limits, gpu, fallbacks, wake)),
+      none_declared_(state_->declarations.empty()) {}
 
 registration_cache::~registration_cache() {
     shut_down();

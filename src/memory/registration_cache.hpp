@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <millrace/statistics.hpp>
 #include <millrace/status.hpp>
@@ -107,6 +108,9 @@ public:
     /// The declared range that contains `range`, or null. Fast, and free when there is none at all.
     [[nodiscard]] std::shared_ptr<const declared_range> declared(segment range) const noexcept;
 
+    /// False while `declared` would find nothing anywhere.
+    [[nodiscard]] bool has_declared() const noexcept { return !none_declared_; }
+
     /// Drops the cached registrations that overlap `range`. Fast.
     void invalidate(segment range) noexcept;
 
@@ -126,6 +130,7 @@ public:
 private:
     struct state;
     std::unique_ptr<state> state_;
+    const std::atomic<bool>& none_declared_;
 };
 
 /// For a link that cannot pin its own buffers: deregisters about `bytes` of host memory that the

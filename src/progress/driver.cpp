@@ -46,7 +46,7 @@ bool driver::turn() noexcept {
     return progress;
 }
 
-void driver::release(role as) noexcept {
+void driver::release_with_chores(role as) noexcept {
     for (;;) {
         if (housekeeping_due_.load(relaxed)) [[unlikely]] {
             keep_house();
@@ -89,19 +89,12 @@ void driver::keep_house() noexcept {
     engine_.cool();
 }
 
-void driver::deliver(completion* first) noexcept {
-    while (first != nullptr) {
-        completion& done = *std::exchange(first, first->next);
-        done.deliver(done);
+void driver::wake_sleepers() noexcept {
+    const std::scoped_lock lock(sleep_mutex_);
+    if (has_leader_) {
+        events_.interrupt();
     }
-    // A sleeper counts itself and then looks at its requests, so one of us sees the other.
-    if (sleepers_ != 0) {
-        const std::scoped_lock lock(sleep_mutex_);
-        if (has_leader_) {
-            events_.interrupt();
-        }
-        delivered_.notify_all();
-    }
+    delivered_.notify_all();
 }
 
 void driver::set_tick(bool running) noexcept {
@@ -169,15 +162,15 @@ driver::stint driver::take_over() noexcept {
             set_tick(false);
             events_.set_gate(!sleeper_on_links_);
             housekeeping_due_.store(false, relaxed);
-            release(role::progress_thread);
+            release_with_chores(role::progress_thread);
             return {.wake_at = wake_at};
         }
         if (now - start > longest_stint) {
             engine_.cool();
-            release(role::progress_thread);
+            release_with_chores(role::progress_thread);
             return {.unfinished = true};
         }
-        release(role::progress_thread);
+        release_with_chores(role::progress_thread);
         cpu_relax();
     }
 }

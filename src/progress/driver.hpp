@@ -85,9 +85,34 @@ public:
 private:
     enum class role : std::uint8_t { poster, poller, progress_thread };
 
-    void release(role as) noexcept;
+    /// After a small message there is usually nothing to do but unlock and deliver.
+    void release(role as) noexcept {
+        if (!engine_.settled() || sleeper_on_links_ || !ticking_ ||
+            housekeeping_due_.load(std::memory_order_relaxed)) {  // A hint.
+            release_with_chores(as);
+            return;
+        }
+        completion* const completed = engine_.completions.take();
+        lock_.unlock();
+        if (completed != nullptr) {
+            deliver(completed);
+        }
+    }
+
+    void deliver(completion* first) noexcept {
+        while (first != nullptr) {
+            completion& done = *std::exchange(first, first->next);
+            done.deliver(done);
+        }
+        // A sleeper counts itself and then looks at its requests, so one of us sees the other.
+        if (sleepers_ != 0) {
+            wake_sleepers();
+        }
+    }
+
+    void release_with_chores(role as) noexcept;
+    void wake_sleepers() noexcept;
     void keep_house() noexcept;
-    void deliver(completion* first) noexcept;
     void set_tick(bool running) noexcept;
     bool lock_unless_callers_poll(std::uint32_t polls_before) noexcept;
     bool spin(std::span<request_base* const> requests, time_point deadline) noexcept;

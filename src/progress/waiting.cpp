@@ -87,7 +87,7 @@ void driver::sleep(std::span<request_base* const> requests, time_point deadline)
         events_.collect(engine_);
         engine_.poll();
         engine_.advance_clock(time_point::clock::now());
-        release(role::poller);
+        release_with_chores(role::poller);
     }
 }
 
@@ -100,7 +100,7 @@ void driver::sleep_on_links(time_point deadline) noexcept {
         polls_before_sleep_ = polls_.load(std::memory_order_relaxed);  // A hint.
         events_.set_gate(false);
     }
-    release(role::poller);
+    release_with_chores(role::poller);
     if (rests) {
         events_.sleep_until(deadline);
         const std::scoped_lock lock(lock_);

@@ -123,6 +123,19 @@ void buffer_list::describe_many(segments list, memory_hint hint, device* gpu,
     }
 }
 
+void buffer_list::read_many(std::size_t offset, std::byte* to, std::size_t size) const noexcept {
+    for_each(offset, size, [to](const extent& part, std::size_t done) {
+        std::memcpy(to + done, part.data, part.size);
+    });
+}
+
+void buffer_list::write_many(std::size_t offset, const std::byte* from,
+                             std::size_t size) const noexcept {
+    for_each(offset, size, [from](const extent& part, std::size_t done) {
+        std::memcpy(part.data, from + done, part.size);
+    });
+}
+
 extent buffer_list::find(std::size_t offset, std::size_t limit) const noexcept {
     const scatter& all = many();
     const auto holds = [&](std::size_t index) {

@@ -46,7 +46,7 @@ public:
     /// Keeps the allocations and registrations under the buffer alive. An operation that outlasts
     /// the call that started it does this.
     void hold(const registration_cache& cache) noexcept {
-        if (!scattered_ && size_ != 0) {
+        if (cache.has_declared() && !scattered_ && size_ != 0) {
             held_ = cache.declared({data_, size_});
         }
     }
@@ -83,15 +83,19 @@ public:
     // These two are for buffers that are `on_host`.
 
     void read(std::size_t offset, std::byte* to, std::size_t size) const noexcept {
-        for_each(offset, size, [to](const extent& part, std::size_t done) {
-            std::memcpy(to + done, part.data, part.size);
-        });
+        if (scattered_) {
+            read_many(offset, to, size);
+        } else if (size != 0) {
+            std::memcpy(to, data_ + offset, size);
+        }
     }
 
     void write(std::size_t offset, const std::byte* from, std::size_t size) const noexcept {
-        for_each(offset, size, [from](const extent& part, std::size_t done) {
-            std::memcpy(part.data, from + done, part.size);
-        });
+        if (scattered_) {
+            write_many(offset, from, size);
+        } else if (size != 0) {
+            std::memcpy(data_ + offset, from, size);
+        }
     }
 
 private:
@@ -106,6 +110,8 @@ private:
         return *static_cast<const scatter*>(held_.get());
     }
 
+    void read_many(std::size_t offset, std::byte* to, std::size_t size) const noexcept;
+    void write_many(std::size_t offset, const std::byte* from, std::size_t size) const noexcept;
     void describe_one(device* gpu, error_code& ec);
     void describe_many(segments list, memory_hint hint, device* gpu,
                        const registration_cache& cache, error_code& ec);

@@ -81,10 +81,14 @@ private:
     using entry = std::pair<time_point, completion*>;
 
     void forget_deadline(completion& done) noexcept {
-        if (done.deadline != never) {
-            deadlines_.erase({std::exchange(done.deadline, never), &done});
-            deadlines_changed = true;
+        if (done.deadline != never) [[unlikely]] {
+            erase_deadline(done);
         }
+    }
+
+    [[gnu::noinline]] void erase_deadline(completion& done) noexcept {
+        deadlines_.erase({std::exchange(done.deadline, never), &done});
+        deadlines_changed = true;
     }
 
     std::set<entry, std::less<>, block_allocator<entry>> deadlines_;

@@ -29,15 +29,8 @@ void connection::attach(std::unique_ptr<link> carrier, const greeting& peer,
     touch();
 }
 
-void connection::send(completion& done, std::uint32_t space, int rank, std::uint64_t tag,
-                      buffer_list&& data, const conditions& how) {
-    done.result = {tag, data.size(), id_, rank, {}};
-    if (closer_ != closer::nobody || closed_) {
-        owner_.completions.complete(done, ending_ ? ending_ : error::closed);
-        return;
-    }
-    touch();
-    out.send(done, space, std::move(data), how);
+void connection::refuse_send(completion& done) noexcept {
+    owner_.completions.complete(done, ending_ ? ending_ : error::closed);
 }
 
 void connection::commit(std::size_t size) {

@@ -49,7 +49,15 @@ public:
 
     /// `rank` is the sender's own in `space`. Throws only before it has taken `done`.
     void send(completion& done, std::uint32_t space, int rank, std::uint64_t tag,
-              buffer_list&& data, const conditions& how);
+              buffer_list&& data, const conditions& how) {
+        done.result = {tag, data.size(), id_, rank, {}};
+        if (closer_ != closer::nobody || closed_) [[unlikely]] {
+            refuse_send(done);
+            return;
+        }
+        touch();
+        out.send(done, space, std::move(data), how);
+    }
     void close() noexcept;
     void wait_closed(completion& done, time_point deadline, bool closes);
     void abort() noexcept;
@@ -86,8 +94,23 @@ public:
               read_job& job);
     [[nodiscard]] std::uint64_t frames_sent() const noexcept { return frames_sent_; }
 
-    /// Whether what is committed now waits for the next poll instead of going at once.
-    [[nodiscard]] bool will_gather() const noexcept { return gathering_; }
+    /// For a caller's own frame: commits it, and flushes unless the link is gathering. Where a
+    /// flush is costly, the first frame after a poll goes at once and later ones wait for the next
+    /// poll. Returns whether this one waits.
+    bool commit_and_push(std::size_t size) noexcept {
+        const bool waits = needs_flush_ = gathering_;
+        ++frames_sent_;
+        guarded([&] {
+            link_->commit(size);
+            if (!waits) {
+                link_->flush();
+                gathering_ = traits_.gathers;
+            }
+        });
+        return waits;
+    }
+
+    /// The same rule, for what was committed otherwise. It also ends a connection that has failed.
     void flush_unless_gathering() noexcept;
 
     // Failure. These only mark it, so they are safe anywhere; the next `poll` or `settle` ends it.
@@ -150,6 +173,7 @@ private:
     void on_stream_received() override;
     void on_link_down(const error_code& ec) override;
 
+    void refuse_send(completion& done) noexcept;
     void on_control(frame_view frame);
     void on_peer_closing() noexcept;
     bool send_controls();

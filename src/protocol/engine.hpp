@@ -65,9 +65,14 @@ public:
         }
     }
 
+    /// Whether there is nothing to settle and no registration to take.
+    [[nodiscard]] bool settled() const noexcept { return !unsettled_; }
+
     /// A transfer whose `register_memory` is due, or null.
     transfer* take_registration() noexcept {
-        return registrations_.empty() ? nullptr : &registrations_.pop_front();
+        transfer* first = registrations_.empty() ? nullptr : &registrations_.pop_front();
+        unsettled_ = unsettled_ || !registrations_.empty();
+        return first;
     }
 
     /// Acts on deadlines and silent peers. Poll first, so that what has arrived counts.
@@ -126,7 +131,10 @@ public:
     void adopt(transfer& made) noexcept { transfers_.push_back(made); }
     void retire(transfer& ended) noexcept;
     void await_waking(transfer& ended) noexcept { awaiting_waker_.push_back(ended); }
-    void queue_registration(transfer& asking) noexcept { registrations_.push_back(asking); }
+    void queue_registration(transfer& asking) noexcept {
+        registrations_.push_back(asking);
+        unsettled_ = true;
+    }
 
     const settings& limits;
     device* const gpu;

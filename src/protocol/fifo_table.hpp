@@ -18,6 +18,11 @@ struct match_key {
 
     bool operator==(const match_key&) const = default;
 
+    [[nodiscard]] bool accepts(const match_key& sent) const noexcept {
+        return (sent.tag & mask) == tag && space == sent.space &&
+               (source == sent.source || source == any_source);
+    }
+
     [[nodiscard]] std::uint64_t hash() const noexcept {
         const std::uint64_t mixed =
             (tag ^ (source + (std::uint64_t{space} << 32) + mask * 31) * 0xc2b2ae3d27d4eb4f) *
@@ -37,11 +42,14 @@ class fifo_table {
 public:
     [[nodiscard]] T* front(const match_key& key) const noexcept { return slots_[slot_of(key)]; }
 
-    /// If this throws, nothing has changed.
-    void push_back(T& element) {
+    /// Comes before each `push_back`.
+    void make_room() {
         if (2 * used_ >= slots_.size()) {
             resize(2 * slots_.size());
         }
+    }
+
+    void push_back(T& element) noexcept {
         T*& oldest = slots_[slot_of(element.key())];
         if (oldest == nullptr) {
             oldest = &element;

@@ -9,41 +9,28 @@
 
 namespace millrace::detail {
 
-/// The receives that wait for a message. Finding one costs a lookup for each distinct kind of
+/// The receives that wait for a message.
+///
+/// Most messages match the oldest receive, so receives start in a plain queue. One that a message
+/// passes over moves to a hash table, where finding it costs a lookup for each distinct kind of
 /// wildcard in use, however many receives there are.
 class posted_receives {
 public:
     /// The earliest receive that accepts a message with this key.
-    [[nodiscard]] receive_operation* find(const match_key& sent) const noexcept {
-        receive_operation* earliest = nullptr;
-        for (const pattern& kind : patterns_) {
-            receive_operation* found =
-                table_.front({kind.any_source ? match_key::any_source : sent.source,
-                              sent.tag & kind.mask, kind.mask, sent.space});
-            if (found != nullptr && (earliest == nullptr || found->sequence < earliest->sequence)) {
-                earliest = found;
-            }
+    [[nodiscard]] receive_operation* find(const match_key& sent) {
+        if (patterns_.empty() && !fresh_.empty() && fresh_.front().key().accepts(sent)) {
+            return &fresh_.front();
         }
-        return earliest;
+        return search(sent);
     }
 
-    /// If this throws, nothing has changed.
-    void add(receive_operation& receive) {
-        auto kind = pattern_of(receive.key());
-        if (kind == patterns_.end()) {
-            kind = patterns_.insert(
-                kind, {receive.key().mask, 0, receive.key().source == match_key::any_source});
-        }
-        table_.push_back(receive);
-        ++kind->users;
-        receive.sequence = next_sequence_++;
-    }
+    void add(receive_operation& receive) noexcept { fresh_.push_back(receive); }
 
     void remove(receive_operation& receive) noexcept {
-        table_.remove(receive);
-        if (const auto kind = pattern_of(receive.key()); --kind->users == 0) {
-            *kind = patterns_.back();
-            patterns_.pop_back();
+        if (receive.sequence == 0) {
+            decltype(fresh_)::remove(receive);
+        } else {
+            unindex(receive);
         }
     }
 
@@ -54,19 +41,15 @@ private:
         bool any_source;
     };
 
-    std::vector<pattern>::iterator pattern_of(const match_key& key) noexcept {
-        auto kind = patterns_.begin();
-        while (
-            kind != patterns_.end() &&
-            (kind->mask != key.mask || kind->any_source != (key.source == match_key::any_source))) {
-            ++kind;
-        }
-        return kind;
-    }
+    receive_operation* search(const match_key& sent);
+    void index_oldest();
+    void unindex(receive_operation& receive) noexcept;
+    std::vector<pattern>::iterator pattern_of(const match_key& key) noexcept;
 
+    intrusive_list<receive_operation, same_key> fresh_;  ///< All newer than those in the table.
     fifo_table<receive_operation> table_;
     std::vector<pattern> patterns_;
-    std::uint64_t next_sequence_ = 0;
+    std::uint64_t next_sequence_ = 1;
 };
 
 /// The messages that wait for a receive. An exact tag costs one lookup for each sender that could

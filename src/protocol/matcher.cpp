@@ -9,7 +9,7 @@ namespace {
 using purpose = receive_operation::purpose;
 
 /// The whole of an eager receive into host memory, short of completing it.
-void copy_out(completion& done, const buffer_list& room, frame_view payload) noexcept {
+inline void copy_out(completion& done, const buffer_list& room, frame_view payload) noexcept {
     room.write(0, payload.data(), std::min(payload.size(), room.size()));
     if (payload.size() > room.size()) {
         done.error = error::truncated;
@@ -95,19 +95,14 @@ std::optional<status> matcher::peek(const match_key& wanted) noexcept {
     return message != nullptr ? std::optional(message->describe()) : std::nullopt;
 }
 
-void matcher::post(std::unique_ptr<receive_operation> receive, const conditions& how) {
-    posted_.add(*receive);
-    try {
-        owner_.completions.begin(*receive, how.deadline);
-        if (how.stream) {
-            receive->fetcher().follow(how.stream);
-        }
-    } catch (...) {
-        owner_.completions.forget(receive->done);
-        posted_.remove(*receive);
-        throw;
+inline void matcher::post(std::unique_ptr<receive_operation> receive, const conditions& how) {
+    if (how.deadline == never && !how.stream) {
+        receive->done.work = receive.get();
+    } else {
+        impose(*receive, how);
     }
     receive_operation& posted = *receive.release();
+    posted_.add(posted);
     if (posted.peer != nullptr) {
         posted.peer->in.receives.push_back(posted);
         posted.peer->touch();
@@ -119,7 +114,19 @@ void matcher::post(std::unique_ptr<receive_operation> receive, const conditions&
     }
 }
 
-void matcher::unpost(receive_operation& receive) noexcept {
+void matcher::impose(receive_operation& receive, const conditions& how) {
+    owner_.completions.begin(receive, how.deadline);
+    try {
+        if (how.stream) {
+            receive.fetcher().follow(how.stream);
+        }
+    } catch (...) {
+        owner_.completions.forget(receive.done);
+        throw;
+    }
+}
+
+inline void matcher::unpost(receive_operation& receive) noexcept {
     posted_.remove(receive);
     intrusive_list<operation>::remove(receive);
     if (receive.peer != nullptr) {

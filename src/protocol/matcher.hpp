@@ -54,6 +54,7 @@ public:
 
 private:
     void post(std::unique_ptr<receive_operation> receive, const conditions& how);
+    void impose(receive_operation& receive, const conditions& how);
     void unpost(receive_operation& receive) noexcept;
     void accept(completion& done, arrival& message, buffer_list&& room, const conditions& how);
 

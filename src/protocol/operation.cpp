@@ -6,10 +6,9 @@
 
 namespace millrace::detail {
 
-operation::operation(completion& result, buffer_list&& bytes) noexcept
-    : pending(result), buffer(std::move(bytes)) {}
-
-operation::~operation() = default;
+void operation::transfer_deleter::operator()(transfer* ended) const noexcept {
+    delete ended;
+}
 
 void operation::finish(engine& owner, const error_code& ec) noexcept {
     list_hook<>::unlink();
@@ -45,14 +44,10 @@ void send_operation::abandon() noexcept {
 
 outbound& send_operation::supplier() {
     if (!moving) {
-        moving = std::make_unique<outbound>(*this);
+        moving.reset(new outbound(*this));
     }
     return static_cast<outbound&>(*moving);
 }
-
-receive_operation::receive_operation(completion& result, buffer_list&& room, engine& in,
-                                     const match_key& accepts, connection* from) noexcept
-    : operation(result, std::move(room)), owner(in), peer(from), key_(accepts) {}
 
 void receive_operation::cancel(const error_code& why) noexcept {
     if (list_hook<>::linked()) {
@@ -70,7 +65,7 @@ void receive_operation::abandon() noexcept {
 
 inbound& receive_operation::fetcher() {
     if (!moving) {
-        moving = std::make_unique<inbound>(*this);
+        moving.reset(new inbound(*this));
     }
     return static_cast<inbound&>(*moving);
 }

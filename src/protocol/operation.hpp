@@ -25,13 +25,18 @@ struct conditions {
 /// A send or a receive that could not complete at once. It owns itself until it completes.
 class operation : public pending, public list_hook<>, public pooled {
 public:
-    operation(completion& result, buffer_list&& bytes) noexcept;
-    ~operation() override;
+    operation(completion& result, buffer_list&& bytes) noexcept
+        : pending(result), buffer(std::move(bytes)) {}
 
     /// Completes and destroys it: now, or once its transfer has let go of the buffer.
     void finish(engine& owner, const error_code& ec) noexcept;
 
-    std::unique_ptr<transfer> moving;  ///< Only if it needs more than one copy by the CPU.
+    struct transfer_deleter {
+        void operator()(transfer* ended) const noexcept;
+    };
+
+    std::unique_ptr<transfer, transfer_deleter>
+        moving;  ///< Only if it needs more than one copy by the CPU.
     [[no_unique_address]] buffer_list buffer;
 };
 
@@ -63,7 +68,8 @@ public:
     enum class purpose : std::uint8_t { receive, claim, peek };
 
     receive_operation(completion& result, buffer_list&& room, engine& in, const match_key& accepts,
-                      connection* from) noexcept;
+                      connection* from) noexcept
+        : operation(result, std::move(room)), owner(in), peer(from), key_(accepts) {}
 
     void cancel(const error_code& why) noexcept override;
     void abandon() noexcept override;
@@ -74,7 +80,7 @@ public:
     inbound& fetcher();
 
     purpose aim = purpose::receive;
-    std::uint64_t sequence = 0;
+    std::uint64_t sequence = 0;  ///< Zero until `posted_receives` indexes it.
     engine& owner;
     connection* peer;  ///< The endpoint that it names, while it is posted.
 

@@ -25,16 +25,41 @@ void outbox::open(std::size_t credit, std::size_t most_announcements) noexcept {
     most_open_ = std::clamp<std::size_t>(most_announcements, 1, inbox::most_announcements);
 }
 
+inline bool outbox::write_eager(completion& done, std::uint32_t space, const buffer_list& data,
+                                const std::byte* downloaded) {
+    const std::size_t size = data.size();
+    std::byte* frame =
+        credit_ >= wire::cost_of(size) ? peer_.reserve(sizeof(wire::envelope) + size) : nullptr;
+    if (frame == nullptr) {
+        return false;
+    }
+    credit_ -= wire::cost_of(size);
+    done.result.path = {peer_.traits().transport, protocol::eager, tier::none};
+    ++peer_.owner().messages_sent;
+    frame = wire::put(
+        frame, wire::envelope::of(wire::type::eager, space, done.result.rank, done.result.tag));
+    if (downloaded != nullptr) {
+        std::memcpy(frame, downloaded, size);
+    } else {
+        data.read(0, frame, size);
+    }
+    return true;
+}
+
 void outbox::send(completion& done, std::uint32_t space, buffer_list&& data,
                   const conditions& how) {
-    engine& owner = peer_.owner();
-    const bool may_be_eager = !how.synchronous && !how.stream && data.size() <= eager_limit_;
-    if (may_be_eager && queue_.empty() && data.on_host() && peer_.sound() &&
-        send_eager(done, space, data, nullptr)) {
-        done.gathered = peer_.will_gather();
-        owner.completions.complete(done);
-        return;
+    if (may_be_eager(data, how) && queue_.empty() && data.on_host() && peer_.sound() &&
+        write_eager(done, space, data, nullptr)) {
+        done.gathered = peer_.commit_and_push(sizeof(wire::envelope) + data.size());
+        peer_.owner().completions.complete(done);
+    } else {
+        enqueue(done, space, std::move(data), how);
     }
+}
+
+void outbox::enqueue(completion& done, std::uint32_t space, buffer_list&& data,
+                     const conditions& how) {
+    engine& owner = peer_.owner();
     data.hold(owner.cache);
     auto made = std::make_unique<send_operation>(done, std::move(data), peer_, space);
     owner.completions.begin(*made, how.deadline);
@@ -45,7 +70,8 @@ void outbox::send(completion& done, std::uint32_t space, buffer_list&& data,
         if (how.stream) {
             send.supplier().follow(how.stream);
         } else if (!send.buffer.on_host()) {
-            send.must_announce = !may_be_eager || downloaded_bytes >= most_downloaded;
+            send.must_announce =
+                !may_be_eager(send.buffer, how) || downloaded_bytes >= most_downloaded;
             if (!send.must_announce) {
                 send.supplier().download();
             }
@@ -57,28 +83,6 @@ void outbox::send(completion& done, std::uint32_t space, buffer_list&& data,
     if (peer_.sound() && !queue_.empty() && &queue_.front() == &queue_.back()) {
         peer_.guarded([this] { pump_queue(); });
     }
-}
-
-bool outbox::send_eager(completion& done, std::uint32_t space, const buffer_list& data,
-                        const std::byte* downloaded) {
-    const std::size_t size = data.size();
-    const std::size_t whole = sizeof(wire::envelope) + size;
-    std::byte* frame = credit_ >= wire::cost_of(size) ? peer_.reserve(whole) : nullptr;
-    if (frame == nullptr) {
-        return false;
-    }
-    frame = wire::put(
-        frame, wire::envelope::of(wire::type::eager, space, done.result.rank, done.result.tag));
-    if (downloaded != nullptr) {
-        std::memcpy(frame, downloaded, size);
-    } else {
-        data.read(0, frame, size);
-    }
-    peer_.commit(whole);
-    credit_ -= wire::cost_of(size);
-    done.result.path = {peer_.traits().transport, protocol::eager, tier::none};
-    ++peer_.owner().messages_sent;
-    return true;
 }
 
 bool outbox::pump() {
@@ -117,10 +121,11 @@ bool outbox::send_first(send_operation& send) {
         }
         return false;
     }
-    if (!send_eager(send.done, send.space, send.buffer,
-                    device_side != nullptr ? device_side->downloaded() : nullptr)) {
+    if (!write_eager(send.done, send.space, send.buffer,
+                     device_side != nullptr ? device_side->downloaded() : nullptr)) {
         return false;
     }
+    peer_.commit(sizeof(wire::envelope) + send.buffer.size());
     conclude(send, {});
     return true;
 }

@@ -54,8 +54,14 @@ public:
 private:
     bool pump_queue();
     bool pump_lines();
-    bool send_eager(completion& done, std::uint32_t space, const buffer_list& data,
-                    const std::byte* downloaded);
+    [[nodiscard]] bool may_be_eager(const buffer_list& data, const conditions& how) const noexcept {
+        return !how.synchronous && !how.stream && data.size() <= eager_limit_;
+    }
+    void enqueue(completion& done, std::uint32_t space, buffer_list&& data, const conditions& how);
+
+    /// Reserves and fills a frame, if there is credit and room. The caller commits it.
+    bool write_eager(completion& done, std::uint32_t space, const buffer_list& data,
+                     const std::byte* downloaded);
     bool send_first(send_operation& send);
     bool announce(send_operation& send);
     void on_credit(const wire::control& frame) noexcept;
