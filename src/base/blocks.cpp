@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <new>
 #include <utility>
@@ -19,6 +20,7 @@ constexpr std::size_t most_kept = 2 * mib;
 #endif
 
 constexpr std::size_t largest_kept = 128 * kib;
+constexpr std::size_t small_classes = largest_small_block / 16 + 1;
 
 struct size_class {
     std::size_t index;
@@ -33,8 +35,7 @@ constexpr size_class small_class(std::size_t steps) noexcept {
 constexpr size_class large_class(std::size_t size) noexcept {
     const std::size_t last = std::max(size - 1, 2 * kib);
     const auto shift = static_cast<std::size_t>(std::bit_width(last)) - 4;
-    const std::size_t first = largest_small_block / 16 + 1;
-    return {first + (shift - 8) * 8 + (last >> shift) - 8, ((last >> shift) + 1) << shift};
+    return {small_classes + (shift - 8) * 8 + (last >> shift) - 8, ((last >> shift) + 1) << shift};
 }
 
 struct spare {
@@ -43,10 +44,11 @@ struct spare {
 
 struct thread_cache {
     std::array<spare*, large_class(largest_kept).index + 1> spares{};
+    std::array<std::uint32_t, large_class(largest_kept).index + 1> counts{};
     std::size_t room = 0;
 };
 
-// Stand-ins with no spares and no room, for before a thread's first free and after its exit.
+// Stand-ins with no spares and no room, for before a thread's first block and after its exit.
 constinit thread_cache unopened;
 constinit thread_cache closed;
 
@@ -71,23 +73,69 @@ struct cache_owner : thread_cache {
     }
 };
 
-void* take(size_class kind) {
-    spare*& first = cache->spares[kind.index];
+void open_cache() noexcept {
+    if (cache == &unopened) {
+        thread_local cache_owner owner;  // NOLINT(misc-const-correctness): `cache` changes it.
+    }
+}
+
+// What one thread allocates, the progress thread may free, and the other way round. Small blocks
+// find their way back through here, a batch at a time.
+constexpr std::uint32_t batch = 16;
+constinit std::array<std::atomic<spare*>, small_classes> depot{};
+
+bool in_depot(std::size_t index) noexcept {
+    // Relaxed: a hint, which the exchange that follows makes good.
+    return depot[index].load(std::memory_order_relaxed) != nullptr;
+}
+
+[[gnu::noinline]] void give_batch(size_class kind) noexcept {
+    spare* const first = cache->spares[kind.index];
+    spare* last = first;
+    for (std::uint32_t count = 1; count < batch; ++count) {
+        last = last->next;
+    }
+    spare* const rest = std::exchange(last->next, nullptr);
+    if (spare* none = nullptr; !depot[kind.index].compare_exchange_strong(none, first)) {
+        last->next = rest;
+        return;
+    }
+    cache->spares[kind.index] = rest;
+    cache->counts[kind.index] -= batch;
+    cache->room += batch * kind.bytes;
+}
+
+[[gnu::noinline]] void* take_elsewhere(size_class kind) {
+    open_cache();
+    const bool may = kind.index < small_classes && cache->room >= batch * kind.bytes;
+    spare* const first =
+        may && in_depot(kind.index) ? depot[kind.index].exchange(nullptr) : nullptr;
     if (first == nullptr) {
         return ::operator new(kind.bytes);
     }
-    cache->room += kind.bytes;
+    cache->spares[kind.index] = first->next;
+    cache->counts[kind.index] = batch - 1;
+    cache->room -= (batch - 1) * kind.bytes;
+    return first;
+}
+
+inline void* take(size_class kind) {
+    thread_cache& own = *cache;
+    spare*& first = own.spares[kind.index];
+    if (first == nullptr) {
+        return take_elsewhere(kind);
+    }
+    --own.counts[kind.index];
+    own.room += kind.bytes;
     return std::exchange(first, first->next);
 }
 
 [[gnu::noinline]] void discard(void* block) noexcept {
     ::operator delete(block);
-    if (cache == &unopened) {
-        thread_local cache_owner owner;
-    }
+    open_cache();
 }
 
-void keep(void* block, size_class kind) noexcept {
+inline void keep(void* block, size_class kind) noexcept {
     thread_cache& own = *cache;
     if (kind.bytes > own.room) {
         discard(block);
@@ -95,6 +143,10 @@ void keep(void* block, size_class kind) noexcept {
     }
     own.room -= kind.bytes;
     own.spares[kind.index] = new (block) spare{own.spares[kind.index]};
+    if (++own.counts[kind.index] >= 2 * batch && kind.index < small_classes &&
+        !in_depot(kind.index)) {
+        give_batch(kind);
+    }
 }
 
 }  // namespace
