@@ -57,7 +57,7 @@ CUresult copy_each(std::span<const copy_range> ranges, copy_direction direction,
     return CUDA_SUCCESS;
 }
 
-/// The same memory, as far as a kernel may touch it. Lists revisit a few allocations many times.
+/// Asks whether the kernel may touch a range, once for each run of ranges in one allocation.
 class reach_cache {
 public:
     explicit reach_cache(const gpu& target) noexcept : gpu_(target) {}
@@ -84,7 +84,8 @@ private:
     std::uintptr_t last_ = 0;
 };
 
-/// How long a launch may take: other processes' turns, and then about what the engines would.
+/// How long a launch may take to start: other processes' turns, and then about what the engines
+/// would.
 std::chrono::nanoseconds patience(std::size_t bytes) noexcept {
     return 10ms + std::chrono::nanoseconds(bytes / 32);
 }
@@ -249,8 +250,13 @@ bool copy_queue::suits_kernel(const batch& work) {
     const bool wanted = work.direction == copy_direction::on_device
                             ? count != 0
                             : count > few && work.bytes / count < 128 * kib;
-    return wanted && work.result == CUDA_SUCCESS && stalled_.empty() && gpu_.kernel_ready() &&
+    return wanted && work.result == CUDA_SUCCESS && !kernels_stall() && gpu_.kernel_ready() &&
            kernel_reaches(work);
+}
+
+bool copy_queue::kernels_stall() {
+    stalled_.remove_if([](batch& work) { return work.done.query() != CUDA_ERROR_NOT_READY; });
+    return !stalled_.empty();
 }
 
 bool copy_queue::kernel_reaches(const batch& work) const {
@@ -288,8 +294,7 @@ bool copy_queue::start_kernel(batches& from) {
 
 void copy_queue::start_engines(batches& from) {
     batch& work = from.front();
-    // Small messages have lanes of their own, so that they do not wait behind large ones.
-    engine_lane& lane = engines_[static_cast<std::size_t>(work.direction) + (work.staging ? 3 : 0)];
+    engine_lane& lane = lane_for(work);
     lane.flying.splice(lane.flying.end(), from, from.begin());
     work.in_flight = false;
     if (work.result != CUDA_SUCCESS ||
@@ -321,9 +326,18 @@ CUresult copy_queue::take_detour(batch& work, CUstream stream) {
     return result;
 }
 
+copy_queue::engine_lane& copy_queue::lane_for(const batch& work) noexcept {
+    // Small messages have lanes of their own, so that they do not wait behind large ones.
+    return engines_[static_cast<std::size_t>(work.direction) + (work.staging ? 3 : 0)];
+}
+
+/// Small payloads go on gathering while the last batch is in flight. Submitting costs as much as
+/// copying, so more and smaller batches would only keep the CPU from gathering.
+bool copy_queue::due(const batches& gathered) noexcept {
+    return !gathered.empty() && lane_for(gathered.front()).flying.empty();
+}
+
 void copy_queue::poll(std::vector<finished_job>& finished) {
-    submit(downloads_);
-    submit(uploads_);
     submit(on_device_);
     for (batches& lane : kernels_) {
         advance_kernels(lane, finished);
@@ -331,8 +345,10 @@ void copy_queue::poll(std::vector<finished_job>& finished) {
     for (engine_lane& lane : engines_) {
         advance(lane.flying, finished);
     }
-    if (!stalled_.empty()) {
-        stalled_.remove_if([](batch& work) { return work.done.query() != CUDA_ERROR_NOT_READY; });
+    for (batches* gathered : {&downloads_, &uploads_}) {
+        if (due(*gathered)) {
+            submit(*gathered);
+        }
     }
 }
 
@@ -364,10 +380,15 @@ void copy_queue::advance_kernels(batches& lane, std::vector<finished_job>& finis
     if (lane.size() != before) {
         lane.front().deadline = now + patience(lane.front().bytes);
     }
-    while (!lane.empty() && lane.front().in_flight && !lane.front().revoked &&
-           (now >= lane.front().deadline || !stalled_.empty())) {
+    while (!lane.empty() && revocable(lane.front()) &&
+           (now >= lane.front().deadline || kernels_stall())) {
         revoke(lane);
     }
+}
+
+bool copy_queue::revocable(const batch& work) const noexcept {
+    auto& orders = *reinterpret_cast<kernel_orders*>(work.orders.get());
+    return work.in_flight && !work.revoked && alive() && std::atomic_ref(orders.started) == 0;
 }
 
 void copy_queue::revoke(batches& lane) {
@@ -413,15 +434,15 @@ void copy_queue::retire(batches& lane, std::vector<finished_job>& finished) {
     spare_.splice(spare_.begin(), lane, lane.begin());
 }
 
-bool copy_queue::needs_polling() const noexcept {
+bool copy_queue::needs_polling() noexcept {
     const auto ended = [](const batches& lane) {
         return !lane.empty() &&
                (!lane.front().in_flight || lane.front().done.query() != CUDA_ERROR_NOT_READY);
     };
-    const auto overdue = [](const batches& lane) {
-        return !lane.empty() && !lane.front().revoked && clock::now() >= lane.front().deadline;
+    const auto overdue = [this](const batches& lane) {
+        return !lane.empty() && revocable(lane.front()) && clock::now() >= lane.front().deadline;
     };
-    return !uploads_.empty() || !downloads_.empty() || !on_device_.empty() ||
+    return due(uploads_) || due(downloads_) || !on_device_.empty() ||
            std::ranges::any_of(engines_, ended, &engine_lane::flying) ||
            std::ranges::any_of(kernels_, ended) || std::ranges::any_of(kernels_, overdue);
 }

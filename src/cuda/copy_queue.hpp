@@ -39,7 +39,7 @@ public:
     void poll(std::vector<finished_job>& finished);
 
     /// Whether `poll` has anything to do.
-    [[nodiscard]] bool needs_polling() const noexcept;
+    [[nodiscard]] bool needs_polling() noexcept;
 
 private:
     using clock = std::chrono::steady_clock;
@@ -79,14 +79,18 @@ private:
     static bool extend(batch& work, const std::byte* last, const std::byte* first, std::size_t size,
                        std::size_t gap);
 
+    engine_lane& lane_for(const batch& work) noexcept;
+    bool due(const batches& gathered) noexcept;
     void submit(batches& from);
     bool suits_kernel(const batch& work);
+    bool kernels_stall();
     [[nodiscard]] bool kernel_reaches(const batch& work) const;
     bool start_kernel(batches& from);
     void start_engines(batches& from);
     CUresult take_detour(batch& work, CUstream stream);
 
     void advance_kernels(batches& lane, std::vector<finished_job>& finished);
+    [[nodiscard]] bool revocable(const batch& work) const noexcept;
     void revoke(batches& lane);
     void advance(batches& lane, std::vector<finished_job>& finished);
     void retire(batches& lane, std::vector<finished_job>& finished);

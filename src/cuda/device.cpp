@@ -79,6 +79,12 @@ public:
         return first_ordinal_ < 0 ? std::nullopt : std::optional<int>(first_ordinal_);
     }
 
+    std::uint64_t identity(int ordinal) override {
+        error_code ec;
+        const gpu* target = gpu::find(ordinal, ec);
+        return target != nullptr ? target->identity() : 0;
+    }
+
     memory_info classify(const void* address) noexcept override { return cuda::classify(address); }
 
     // Either setting also waits for such copies as are already under way.
@@ -136,10 +142,13 @@ public:
     std::shared_ptr<std::byte> import_ipc(int ordinal, const ipc_handle& handle,
                                           error_code& ec) override {
         CUdeviceptr base = 0;
-        const gpu* owner = on_gpu(ordinal, "map the peer's device memory", ec, [&](gpu&) {
+        gpu* owner = on_gpu(ordinal, "map the peer's device memory", ec, [&](gpu&) {
             return cu().cuIpcOpenMemHandle(&base, std::bit_cast<CUipcMemHandle>(handle),
                                            CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
         });
+        if (owner != nullptr) {
+            owner->note_import(classify(pointer_to(base)).buffer_id);
+        }
         return own(owner, base, cu().cuIpcCloseMemHandle);
     }
 

@@ -88,8 +88,11 @@ CUresult event::query() const noexcept {
     if (!life_.alive()) {
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     }
-    const context_scope scope(life_.context);
-    return cu().cuEventQuery(handle_);
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;  // As in `context_scope`.
+    cu().cuThreadExchangeStreamCaptureMode(&mode);
+    const CUresult result = cu().cuEventQuery(handle_);
+    cu().cuThreadExchangeStreamCaptureMode(&mode);
+    return result;
 }
 
 stream::~stream() {

@@ -19,6 +19,7 @@
     X(cuDeviceGetAttribute)          \
     X(cuDeviceGetCount)              \
     X(cuDeviceGetPCIBusId)           \
+    X(cuDeviceGetUuid)               \
     X(cuDevicePrimaryCtxGetState)    \
     X(cuDevicePrimaryCtxRetain)      \
     X(cuEventCreate)                 \

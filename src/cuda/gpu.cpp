@@ -94,6 +94,10 @@ gpu::gpu(int ordinal, CUdevice handle, CUcontext context)
       handle_(handle),
       life_(context_life::of(context)),
       most_blocks_(static_cast<unsigned>(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)) * 4) {
+    CUuuid name{};
+    cu().cuDeviceGetUuid(&name, handle);
+    const auto halves = std::bit_cast<std::array<std::uint64_t, 2>>(name);
+    identity_ = halves[0] ^ halves[1];
     const context_scope scope(context);
     compile_kernel();
     kernel_ready();
@@ -273,14 +277,18 @@ segment gpu::kernel_reach(const std::byte* address) const noexcept {
     int ordinal = 0;
     CUcontext context = nullptr;
     CUdeviceptr here = 0;
+    std::uint64_t id = 0;
     std::uintptr_t base = 0;
     std::size_t size = 0;
     ask(address,
         {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT,
          CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-         CU_POINTER_ATTRIBUTE_RANGE_SIZE},
-        type, managed, ordinal, context, here, base, size);
+         CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_BUFFER_ID},
+        type, managed, ordinal, context, here, base, size, id);
+    if (id != 0 && imports_[id % imports_.size()] == id) {
+        return {pointer_to(base), size};
+    }
     const bool ours = ordinal == ordinal_ && (context == nullptr || context == life_.context);
     if (here != device_address(address) || managed != 0 || (type != CU_MEMORYTYPE_HOST && !ours)) {
         return {};

@@ -43,11 +43,17 @@ public:
 
     [[nodiscard]] const context_life& life() const noexcept { return life_; }
     [[nodiscard]] int ordinal() const noexcept { return ordinal_; }
+    [[nodiscard]] std::uint64_t identity() const noexcept { return identity_; }
     [[nodiscard]] CUdevice handle() const noexcept { return handle_; }
     [[nodiscard]] int attribute(CUdevice_attribute which) const noexcept;
 
     /// How many blocks of the kernel run at once.
     [[nodiscard]] unsigned most_blocks() const noexcept { return most_blocks_; }
+
+    /// Says that the kernel may read this mapping, even if it is of another GPU's memory.
+    void note_import(std::uint64_t buffer_id) noexcept {
+        imports_[buffer_id % imports_.size()] = buffer_id;
+    }
 
     /// Makes every "synchronous" copy in the context really synchronous.
     void synchronise_all_memops();
@@ -78,6 +84,8 @@ private:
     const CUdevice handle_;
     const context_life life_;
     const unsigned most_blocks_;
+    std::uint64_t identity_ = 0;
+    std::array<std::atomic<std::uint64_t>, 4096> imports_{};  // Buffer IDs; one may oust another.
 
     std::mutex pool_mutex_;
     std::map<std::size_t, std::vector<std::byte*>> pool_;  // By size.

@@ -1,6 +1,7 @@
 #include "cuda/watcher.hpp"
 
 #include <pthread.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -80,6 +81,7 @@ private:
 
     void run() {
         pthread_setname_np(pthread_self(), "millrace-cuda");
+        prctl(PR_SET_TIMERSLACK, 1000);  // Nanoseconds. By default a 10 us wait takes 60.
         std::unique_lock lock(mutex_);
         while (!exiting_) {
             if (watches_.empty()) {

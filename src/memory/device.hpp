@@ -89,6 +89,9 @@ public:
         return in_use() ? std::optional(0) : std::nullopt;
     }
 
+    /// The same in every process on this host for one GPU, whatever its ordinal there. Fast.
+    virtual std::uint64_t identity(int ordinal) { return static_cast<std::uint64_t>(ordinal); }
+
     /// Asks the driver, every time.
     virtual memory_info classify(const void* address) noexcept = 0;
 

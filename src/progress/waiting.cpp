@@ -14,6 +14,10 @@ using namespace std::chrono_literals;
 /// How long a wait keeps its core before it offers it to others.
 constexpr auto selfish_spin = 15us;
 
+/// A copy on a GPU that two processes share takes 150 us to start, and waking up half as long
+/// again.
+constexpr auto gpu_patience = 500us;
+
 /// A yield that took this long ran another thread.
 constexpr auto slow_yield = 4us;
 
@@ -53,7 +57,7 @@ bool driver::spin(std::span<request_base* const> requests, time_point deadline) 
         if (now >= deadline) {
             return true;
         }
-        if (now - idle_since > patience) {
+        if (now - idle_since > (engine_.moves_device_memory ? gpu_patience : patience)) {
             return false;
         }
         if (!progress && (crowded || now - idle_since > selfish_spin)) {

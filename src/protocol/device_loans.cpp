@@ -62,7 +62,8 @@ export_pointer device_lender::make_export(const memory_info& allocation) {
     error_code ec;
     const ipc_handle handle = gpu_->export_ipc(allocation, ec);
     const segment range{pointer_to(allocation.base), allocation.size};
-    auto made = std::make_unique<device_export>(device_export{next_key++, range, handle});
+    auto made = std::make_unique<device_export>(
+        device_export{next_key++, range, handle, gpu_->identity(allocation.ordinal)});
     {
         const std::scoped_lock lock(ledger_->mutex);
         if (ec || ledger_->alive + ledger_->dead.size() >= most_loans) {
@@ -165,7 +166,7 @@ bool device_loans::lend(const device_export& memory) {
         return false;
     }
     lent_.insert(memory.key);
-    const wire::control header{.kind = wire::type::lend, .offset = memory.key};
+    const wire::control header{.kind = wire::type::lend, .offset = memory.key, .size = memory.gpu};
     wire::put(wire::put(frame, header), memory.handle);
     peer_.commit(size);
     return true;
@@ -184,7 +185,13 @@ void device_loans::on_frame(const wire::control& frame, frame_view rest) {
                           borrowed_.size() == most_loans ||
                           !borrowed_.emplace(frame.offset, made).second) {
         peer_.violation("its loan of device memory is malformed");
+    } else {
+        peer_gpu_ = frame.size;
     }
+}
+
+bool device_loans::may_share(int ordinal) const {
+    return !peer_gpu_ || *peer_gpu_ == peer_.owner().gpu->identity(ordinal);
 }
 
 const device_loans::mapping* device_loans::borrow(std::uint64_t key, int ordinal) {

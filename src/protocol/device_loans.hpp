@@ -22,6 +22,7 @@ struct device_export {
     std::uint64_t key = 0;
     segment range;
     ipc_handle handle{};
+    std::uint64_t gpu = 0;  ///< Its `device::identity`.
 
     [[nodiscard]] bool contains(segment part) const noexcept {
         return wire::within(address_of(part.data) - address_of(range.data), part.size, range.size);
@@ -95,6 +96,9 @@ public:
     /// The peer's export, mapped for this GPU. Null if it has been recalled or cannot be mapped.
     const mapping* borrow(std::uint64_t key, int ordinal);
 
+    /// False if the peer's latest loan was on another GPU than this one.
+    [[nodiscard]] bool may_share(int ordinal) const;
+
     /// The connection is over. Copies in flight keep their mappings.
     void clear() noexcept;
 
@@ -108,6 +112,7 @@ private:
 
     connection& peer_;
     std::set<std::uint64_t> lent_;
+    std::optional<std::uint64_t> peer_gpu_;
     std::map<std::uint64_t, loan> borrowed_;
 };
 

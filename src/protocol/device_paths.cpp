@@ -11,6 +11,7 @@ buffer_shape outbound::shape_to_lend() {
     if (on_host(data.kind) || !peer_->traits().maps) {
         return data;
     }
+    engine_.moves_device_memory = true;
     const extent first = send_.buffer.at(0, 1);
     if (peer_->traits().same_process) {
         data.lendable = gpu_copies_in_place(first.kind);
@@ -108,6 +109,15 @@ std::optional<int> inbound::copying_gpu() const {
     }
     // A process that does not use CUDA is not given a context for the sake of a faster copy.
     return room.at(0, 1).block() != nullptr ? engine_.gpu->ordinal_in_use() : std::nullopt;
+}
+
+bool inbound::may_borrow(const buffer_shape& room) const {
+    const std::optional<int> ordinal = copying_gpu();
+    if (!ordinal) {
+        return false;
+    }
+    const bool takes_turns = !peer_->traits().same_process && peer_->loans.may_share(*ordinal);
+    return worth_borrowing(room, takes_turns, peer_->in.fetching_several());
 }
 
 /// Whether the GPU can write all of `part` without the CPU's help. `known` saves asking twice.

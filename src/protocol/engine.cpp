@@ -55,6 +55,7 @@ greeting engine::own_greeting() const noexcept {
 copier& engine::gpu_work() {
     if (!copier_) {
         copier_ = gpu->make_copier(waker_);
+        moves_device_memory = true;
     }
     gpu_armed_ = false;
     return *copier_;

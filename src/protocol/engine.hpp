@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <vector>
@@ -146,6 +147,7 @@ public:
     std::size_t receive_budget;
     std::uint64_t messages_sent = 0;
     std::uint64_t messages_received = 0;
+    std::atomic<bool> moves_device_memory{false};  ///< Ever. It may be read without the engine.
 
     completion_queue completions;
     block_source blocks;

@@ -81,8 +81,7 @@ bool inbound::prepare(window& next) {
         case landing::direct:
             next.size = size_ - next.offset;
             next.reach = direct_reach(peer_->traits(), room);
-            if (worth_borrowing(peer_->traits(), room, peer_->in.fetching_several()) &&
-                copying_gpu()) {
+            if (may_borrow(room)) {
                 next.reach |= wire::reach::device;
             }
             return true;

@@ -82,6 +82,7 @@ private:
 
     // In device_paths.cpp.
     [[nodiscard]] std::optional<int> copying_gpu() const;
+    [[nodiscard]] bool may_borrow(const buffer_shape& room) const;
     bool gpu_writes(const extent& part, int ordinal, memory_info& known);
     const std::byte* borrow(fetch& job, const wire::place& where, int ordinal);
     bool start_borrowed_copy(fetch& job, frame_view places);

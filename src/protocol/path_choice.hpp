@@ -29,7 +29,7 @@ inline constexpr std::size_t staging_depth = 4;
 
 /// Small enough that the stages of one message overlap, and large enough to amortise each.
 constexpr std::size_t staging_piece(std::size_t message) {
-    return std::clamp(round_up(message / staging_depth, 4 * kib), 256 * kib, staging_chunk);
+    return std::clamp(round_up(message / staging_depth, 4 * kib), 512 * kib, staging_chunk);
 }
 
 /// Device memory that cannot be lent reaches another process's GPU through buffers that can. That
@@ -44,11 +44,11 @@ constexpr bool gpu_copies_in_place(memory_kind kind) {
 }
 
 /// Whether the receiver's GPU should copy from the sender's. Between device buffers that takes a
-/// kernel, which waits about 150 us for its turn if the other process ran the last one. The copy
-/// engines need no turn, and in that time take 6 MiB through the host. Messages that come in
-/// `company` share one turn.
-constexpr bool worth_borrowing(const link_traits& link, const buffer_shape& room, bool company) {
-    return link.same_process || on_host(room.kind) || company || room.size >= 6 * mib ||
+/// kernel, and where two processes share a GPU, a kernel waits about 150 us for its turn if the
+/// other ran the last one. The copy engines need no turn, and in that time take 5 MiB through the
+/// host. Messages that come in `company` share one turn.
+constexpr bool worth_borrowing(const buffer_shape& room, bool takes_turns, bool company) {
+    return !takes_turns || on_host(room.kind) || company || room.size >= 5 * mib ||
            room.extents > 64;
 }
 

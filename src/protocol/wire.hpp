@@ -36,7 +36,7 @@ enum class type : std::uint8_t {
     death,
     closing,
     goodbye,
-    // From the owner of device memory. The key of the loan is in `offset`.
+    // From the owner of device memory. `offset` is the key of the loan, and `size` names its GPU.
     lend,
     recall,
 };

@@ -18,8 +18,8 @@ function(add_behaviour name transport)
     list(PREPEND run_ENVIRONMENT TEST_SCALE=20)
   endif()
   millrace_add_test(behaviour.${transport}.${name}
-    COMMAND test_launch --two-processes ${run_LAUNCH} $<TARGET_FILE:test_behaviour> --order decl
-            ${run_TESTS}
+    COMMAND $<TARGET_FILE:test_launch> --two-processes ${run_LAUNCH}
+            $<TARGET_FILE:test_behaviour> --order decl ${run_TESTS}
     ENVIRONMENT TEST_TRANSPORT=${transport} ${run_ENVIRONMENT} LABELS ${run_LABELS}
     TIMEOUT 1800 ${guest})
 endfunction()
