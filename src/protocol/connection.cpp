@@ -172,7 +172,7 @@ bool connection::arm() noexcept {
 }
 
 bool connection::on_frame(frame_view frame) {
-    heard_ = true;
+    heard_ = ever_heard_ = true;
     const auto kind = frame.empty() ? wire::type{} : static_cast<wire::type>(frame[0]);
     if (!sound_) {
         return false;

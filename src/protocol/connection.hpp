@@ -149,6 +149,7 @@ public:
 
     /// Whether something here would wait for ever on a dead peer.
     [[nodiscard]] bool awaits_peer() const noexcept;
+    [[nodiscard]] bool ever_heard() const noexcept { return ever_heard_; }
     void on_heard() noexcept { heard_ = true; }
     void on_liveness_tick() noexcept;
 
@@ -198,6 +199,7 @@ private:
     bool needs_flush_ = false;
     bool gathering_ = false;
     bool heard_ = false;
+    bool ever_heard_ = false;
     int silent_ticks_ = 0;
 
     // A graceful close: each side says `closing` after its last message, and `goodbye` once it
