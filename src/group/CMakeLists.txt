@@ -1,2 +1,13 @@
 millrace_add_layer(group SOURCES
-  collectives.cpp communicator.cpp group_state.cpp job.cpp launcher.cpp roster.cpp run_launcher.cpp)
+  collectives.cpp communicator.cpp group_state.cpp job.cpp launcher.cpp placement.cpp roster.cpp
+  run_launcher.cpp variables_launcher.cpp
+  LIBRARIES ${CMAKE_DL_LIBS})
+
+if(MILLRACE_WITH_PMIX)
+  # Only the headers are used: the library is loaded under a launcher that speaks PMIx.
+  target_sources(millrace_group PRIVATE pmix_launcher.cpp)
+  target_include_directories(millrace_group SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})
+  target_compile_definitions(millrace_group PRIVATE MILLRACE_PMIX_FOLDER="${pmix_LIBDIR}")
+else()
+  target_sources(millrace_group PRIVATE no_pmix.cpp)
+endif()

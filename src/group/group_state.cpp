@@ -181,11 +181,7 @@ private:
     }
 
     connection* sender(int from) {
-        if (from != any_rank) {
-            return &ranks_.reach(world_rank(from));
-        }
-        ranks_.watch_successor();
-        return nullptr;
+        return from != any_rank ? &ranks_.reach(world_rank(from)) : nullptr;
     }
 
     [[nodiscard]] const error_code& refusal(const engine& held,
@@ -254,7 +250,7 @@ private:
         }
         const driver::session held(drive);
         who_.legs = {};
-        return first == operation_aborted() && who_.broken ? who_.broken : first;
+        return first;
     }
 
     /// A rank that is missing from a collective holds up those that never talk to it, so they are
@@ -279,6 +275,7 @@ private:
             if (!who_.broken && !held->refusal()) {
                 ranks_.declare_dead(world_rank(which.rank));
             }
+            return who_.broken ? who_.broken : done.error;
         }
         return done.error;
     }

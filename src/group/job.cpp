@@ -1,25 +1,14 @@
 #include "group/job.hpp"
 
-#include <unistd.h>
-
-#include <array>
-#include <fstream>
 #include <sstream>
 #include <unordered_map>
+
+#include "group/placement.hpp"
 
 namespace millrace::detail {
 namespace {
 
 using namespace std::chrono_literals;
-
-/// The same for two processes exactly when they run on one kernel under one name.
-std::string host_identity() {
-    std::array<char, 256> name{};
-    gethostname(name.data(), name.size() - 1);
-    std::string boot;
-    std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-    return concat(std::hash<std::string_view>{}(name.data()), '/', boot);
-}
 
 }  // namespace
 
@@ -70,8 +59,9 @@ void job::on_death(engine& /*held*/, int /*world_rank*/, const error_code& /*why
 
 error_code job::start() {
     error_code ec;
-    launcher_ = find_launcher(*owner, ec);
+    launcher_ = find_launcher(owner->limits, ec);
     if (ec) {
+        launcher_.reset();
         return ec;
     }
     const int size = launcher_ ? launcher_->size : 1;
@@ -99,18 +89,22 @@ error_code job::start() {
 
 error_code job::meet(std::uint32_t space) {
     error_code ec;
+    const std::string wanted = choose_listen_address(*launcher_, owner->limits, ec);
+    if (ec) {
+        return ec;
+    }
     std::string address;
     const auto accepted = [in = owner.get(), to = ranks](established made) {
         const driver::session held(in->drive);
         to->on_accepted(std::move(made));
     };
-    listener_ =
-        owner->listen(launcher_->listen_address, ranks->own_greeting(), accepted, address, ec);
+    listener_ = owner->listen(wanted, ranks->own_greeting(), accepted, address, ec);
     if (ec) {
         return ec;
     }
     const std::vector<std::string> cards =
         launcher_->exchange(concat(space, ' ', host_identity(), ' ', address), ec);
+    launcher_->adjourn();
     if (ec) {
         return ec;
     }

@@ -109,6 +109,7 @@ void roster::on_accepted(established made) {
 
 void roster::attach(connection& to, established made) noexcept {
     to.attach(std::move(made.carrier), made.peer, std::move(made.remote_address));
+    to.post({.kind = wire::type::pong});
     for (const int rank : dead_) {
         to.post({.kind = wire::type::death, .id = static_cast<std::uint32_t>(rank)});
     }
@@ -130,12 +131,13 @@ void roster::on_ending(connection& which) noexcept {
         }
     } else if (&which == found->peer) {
         drop(found->knock);
-        if (linked >= 0 && which.ending() != error::peer_closed &&
+        // A rank that is leaving hangs up on a new link without a word, and one that takes a link
+        // speaks at once.
+        if (which.ever_heard() && which.ending() != error::peer_closed &&
             which.ending() != error::closed) {
             declare_dead(rank);
-        } else if (engine_.matching.awaits_ranks()) {
-            which.guarded([this] { watch_successor(); });
         }
+        which.guarded([this] { watch_successor(); });
     }
 }
 
@@ -148,17 +150,20 @@ void roster::watch_successor() {
     }
 }
 
-bool roster::ring_closed(error_code& ec) const noexcept {
+bool roster::ring_closed(error_code& ec) noexcept {
     const auto size = static_cast<int>(members_.size());
     bool closed = true;
     for (const int rank : {(rank_ + 1) % size, (rank_ + size - 1) % size}) {
         const connection* peer = members_[rank].peer;
-        if (peer == nullptr || peer->peer_rank() < 0) {
+        if (peer == nullptr || !peer->ever_heard()) {
             closed = false;
-            ec = peer != nullptr && peer->ending() ? peer->ending() : ec;
+            if (peer != nullptr && peer->ending()) {
+                ec = peer->ending();
+                declare_dead(rank);  // It cannot have left, not having closed its own ring.
+            }
         }
     }
-    if (!closed && !dead_.empty()) {
+    if (!closed && !ec && !dead_.empty()) {
         ec = death_of(dead_.front());
     }
     return closed;
@@ -167,7 +172,7 @@ bool roster::ring_closed(error_code& ec) const noexcept {
 error_code roster::death_of(int rank) noexcept {
     try {
         return make_error(error::peer_lost, "rank ", rank,
-                          " of the job has died or stopped answering");
+                          " of the job has died, stopped answering or left too early");
     } catch (const std::bad_alloc&) {
         return error::peer_lost;
     }

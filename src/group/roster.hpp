@@ -21,8 +21,8 @@ protected:
 ///
 /// A pair of ranks has one connection, which the lower rank dials. The higher asks for it by
 /// knocking: it dials a connection that carries nothing, and closes that when the real one comes.
-/// Each rank is also connected to the next, so every death is seen, and passed on from rank to
-/// rank.
+/// Each rank is also connected to the next that has not left, so every death is seen, and passed on
+/// from rank to rank.
 class roster final : public core_client,
                      public connection_observer,
                      public std::enable_shared_from_this<roster> {
@@ -40,11 +40,8 @@ public:
         return known != nullptr ? *known : open(rank);
     }
 
-    /// Connects to the next rank that is not known to have left.
-    void watch_successor();
-
     /// Whether both neighbours are connected. `ec` is set if either never will be.
-    bool ring_closed(error_code& ec) const noexcept;
+    bool ring_closed(error_code& ec) noexcept;
 
     void declare_dead(int rank) noexcept;
     [[nodiscard]] const std::vector<int>& dead() const noexcept { return dead_; }
@@ -63,6 +60,7 @@ private:
 
     connection& open(int rank);
     void dial(int rank);
+    void watch_successor();
     void on_dialled(int rank, const error_code& ec, established made);
     void attach(connection& to, established made) noexcept;
 

@@ -20,10 +20,6 @@ public:
     explicit run_launcher(const settings& limits) : limits_(limits) {}
 
     std::vector<std::string> exchange(const std::string& card, error_code& ec) override {
-        ec = connect();
-        if (ec) {
-            return {};
-        }
         job_socket::send_all(socket_.get(), concat(rank, ' ', card, '\n'));
         if (!await_input(startup_deadline(limits_))) {
             job_socket::send_all(
@@ -47,8 +43,7 @@ public:
         }
     }
 
-private:
-    error_code connect() {
+    error_code convene() override {
         socket_.reset(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
         sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
         const auto length = static_cast<socklen_t>(
@@ -66,6 +61,7 @@ private:
         return {};
     }
 
+private:
     [[nodiscard]] bool await_input(time_point deadline) const {
         for (auto now = time_point::clock::now(); now < deadline; now = time_point::clock::now()) {
             const auto left = std::chrono::ceil<std::chrono::milliseconds>(
@@ -108,7 +104,7 @@ std::unique_ptr<launcher> join_millrace_run(const settings& limits, error_code& 
     auto made = std::make_unique<run_launcher>(limits);
     made->size = number_in("MILLRACE_SIZE", 1, wire::envelope::most_ranks, ec);
     made->rank = number_in("MILLRACE_RANK", 0, made->size - 1, ec);
-    made->listen_address = ":0";
+    made->one_host = true;
     return made;
 }
 

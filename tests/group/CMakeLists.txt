@@ -1,0 +1,36 @@
+if(NOT TARGET millrace-run)
+  return()
+endif()
+
+millrace_add_test_program(group SOURCES ranks_test.cpp departures_test.cpp)
+
+add_executable(halo_exchange ${PROJECT_SOURCE_DIR}/docs/examples/halo_exchange.cpp)
+add_executable(ring ring.cpp)
+foreach(program halo_exchange ring)
+  millrace_compile_options(${program})
+  target_link_libraries(${program} PRIVATE millrace::millrace)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endforeach()
+
+# Every rank runs the same tests, so they must come in one order.
+set(suite $<TARGET_FILE:test_group> --order decl --abort)
+millrace_add_test(group_alone COMMAND ${suite})
+foreach(ranks 2 3 8 13)
+  millrace_add_test(group_of_${ranks} COMMAND millrace-run -n ${ranks} ${suite})
+endforeach()
+millrace_add_test(group_over_tcp COMMAND millrace-run -n 6 ${suite} ENVIRONMENT MILLRACE_TRANSPORT=tcp)
+
+function(millrace_add_launch_test name script)
+  millrace_add_test(${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${PROJECT_BINARY_DIR} ${ARGN})
+endfunction()
+
+millrace_add_launch_test(group_departures departures_test)
+millrace_add_launch_test(group_departures_over_tcp departures_test ENVIRONMENT MILLRACE_TRANSPORT=tcp)
+millrace_add_launch_test(launch_millrace_run run_test)
+millrace_add_launch_test(launch_variables variables_test)
+if(MILLRACE_WITH_PMIX)
+  millrace_add_launch_test(launch_mpirun mpirun_test)
+endif()
+millrace_add_launch_test(launch_namespaces namespaces_test LABELS full)
+millrace_add_launch_test(launch_256_ranks scale_test LABELS full)
+millrace_add_launch_test(launch_two_guests guests_test LABELS full GUEST --pair)

@@ -1,0 +1,121 @@
+// Tests in which ranks die or leave. `departures_test` runs each in a job of its own, of eight.
+
+#include <csignal>
+
+#include "group/joined.hpp"
+
+namespace millrace::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int victim = 5;
+
+/// Has the victim wait until every other rank has called this, by way of its neighbour alone.
+void kill_victim(const communicator& world) {
+    int nothing = 0;
+    const int size = world.size();
+    if (world.rank() != victim + 1) {
+        world.receive((world.rank() + size - 1) % size, 99, bytes(nothing));
+    }
+    if (world.rank() == victim) {
+        std::raise(SIGKILL);
+    }
+    world.send((world.rank() + 1) % size, 99, bytes(nothing));
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(joined, "a death fails the wildcards of ranks that never talked to the dead",
+                 "[.][wildcards]") {
+    int value = 0;
+    request receive = world.async_receive(any_source, 1, bytes(value), use_request);
+    auto probe = world.async_probe(any_source, 2, use_request);
+    kill_victim(world);
+    error_code ec;
+    receive.wait(ec);
+    REQUIRE(ec == error::peer_lost);
+    REQUIRE(ec.message().starts_with("rank 5 "));
+    probe.wait(ec);
+    REQUIRE(ec == error::peer_lost);
+    world.receive(any_source, 1, bytes(value), ec);
+    REQUIRE(ec == error::peer_lost);
+    world.receive(victim, 1, bytes(value), ec);
+    REQUIRE(ec == error::peer_lost);
+    world.send(victim, 1, bytes(value), {.synchronous = true}, ec);
+    REQUIRE(ec == error::peer_lost);
+}
+
+TEST_CASE_METHOD(joined, "a death fails collectives only in communicators that held the dead",
+                 "[.][collectives]") {
+    const communicator rest = world.split(rank == victim ? -1 : 0);
+    kill_victim(world);
+    error_code ec;
+    world.barrier(ec);
+    REQUIRE(ec == error::peer_lost);
+    int value = 1;
+    world.broadcast(0, bytes(value), ec);
+    REQUIRE(ec == error::peer_lost);
+    REQUIRE(!world.dup(ec));
+
+    rest.allreduce(std::span{&value, 1}, std::plus{});
+    REQUIRE(value == size - 1);
+    rest.send((rest.rank() + 1) % rest.size(), 0, bytes(value));
+    rest.receive(any_source, 0, bytes(value));
+    rest.barrier();
+}
+
+TEST_CASE_METHOD(joined, "a death is noticed after both of its neighbours have left",
+                 "[.][lonely]") {
+    int value = 0;
+    error_code ec;
+    if (rank == victim) {
+        world.receive(previous, 0, bytes(value), ec);
+        world.receive(next, 0, bytes(value), ec);
+        // It talks to nobody more, but is found by the rank before those that left.
+        REQUIRE(eventually([&] { return ctx.statistics().open_endpoints == 2; }));
+        world.receive(victim - 2, 0, bytes(value));
+        std::raise(SIGKILL);
+    }
+    if (rank == victim - 2) {
+        world.receive(next, 0, bytes(value), ec);
+        world.send(victim, 0, bytes(value), {.synchronous = true}, ec);
+    }
+    if (rank != victim - 1 && rank != victim + 1) {
+        world.receive(any_source, 1, bytes(value), ec);
+        REQUIRE(ec.message().starts_with("rank 5 "));
+    }
+}
+
+TEST_CASE("ranks that leave early are not taken for dead", "[.][leavers]") {
+    // Each that leaves has others connect to one that may be leaving, so this is a race.
+    for (int round = 0; round < 30; ++round) {
+        const joined job;
+        int value = job.rank;
+        if (job.rank == 0) {
+            for (int each = 1; each < job.size; ++each) {
+                job.world.receive(any_source, 0, bytes(value));
+            }
+            error_code ec;
+            for (int each = 1; each < job.size; ++each) {
+                job.world.receive(each, 0, bytes(value), ec);
+                REQUIRE((ec == error::peer_closed));
+            }
+            job.world.receive(any_source, 0, bytes(value), {.timeout = 1ms}, ec);
+            REQUIRE(ec == boost::asio::error::timed_out);
+        } else {
+            job.world.send(0, 0, bytes(value));
+        }
+    }
+}
+
+TEST_CASE_METHOD(joined, "a collective fails on every rank if one has left without it",
+                 "[.][truant]") {
+    if (rank != victim) {
+        error_code ec;
+        world.barrier(ec);
+        REQUIRE(ec == error::peer_lost);
+    }
+}
+
+}  // namespace millrace::test
