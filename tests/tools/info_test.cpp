@@ -130,12 +130,12 @@ TEST_CASE("Soft-RoCE is listed, and each kind of memory takes its tier", "[.rdma
     CHECK(info.at("/memlock_bytes") == 8 << 20);
     CHECK(info.path("rdma", "malloc") == "rdma/rendezvous/cached");
     CHECK(info.path("rdma", "malloc", "slow") == "[]");
-    CHECK(info.path("rdma", "shared mmap") == "rdma/rendezvous/per_operation");
+    CHECK(info.path("rdma", "shared mmap") == "rdma/rendezvous/per-operation");
     CHECK(info.path("rdma", "register_memory") == "rdma/rendezvous/registered");
     CHECK(info.path("rdma", "allocate") == "rdma/rendezvous/registered");
 
     const run denied("--json", as_in_docker);
-    CHECK(denied.path("rdma", "malloc") == "rdma/rendezvous/per_operation");
+    CHECK(denied.path("rdma", "malloc") == "rdma/rendezvous/per-operation");
     CHECK(denied.path("rdma", "malloc", "slow").find("userfaultfd") != std::string::npos);
 }
 
