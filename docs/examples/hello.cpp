@@ -10,7 +10,7 @@ using namespace std::chrono_literals;
 
 constexpr int greeting = 1;  // A tag: any 64-bit number.
 
-static asio::awaitable<void> server(millrace::listener listener) {
+asio::awaitable<void> server(millrace::listener listener) {
     const millrace::endpoint peer = co_await listener.async_accept(use_awaitable);
     std::string text(64, '\0');  // GPU memory would do as well.
     const millrace::status got =
@@ -18,7 +18,7 @@ static asio::awaitable<void> server(millrace::listener listener) {
     std::cout << text.substr(0, got.size) << " came by " << to_string(got.path) << '\n';
 }
 
-static asio::awaitable<void> client(millrace::context& ctx, std::string address) {
+asio::awaitable<void> client(millrace::context& ctx, std::string address) {
     const millrace::endpoint peer = co_await ctx.async_connect(address, use_awaitable);
     const std::string text = "hello";
     co_await peer.async_send(greeting, asio::buffer(text), use_awaitable);

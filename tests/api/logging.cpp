@@ -37,7 +37,7 @@ TEST_CASE("MILLRACE_LOG=info gives the sink each connection's transport and each
           "[log]") {
     // The level belongs to the process, so this takes a new one.
     peer_process fresh([](const intercom& /*test*/) {
-        setenv("MILLRACE_LOG", "info", 1);  // NOLINT(concurrency-mt-unsafe)
+        setenv("MILLRACE_LOG", "info", 1);
         std::vector<std::string> lines;
         set_log_sink([&](log_level level, std::string_view line) {
             lines.emplace_back(level == log_level::info ? line : "");

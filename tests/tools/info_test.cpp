@@ -18,7 +18,7 @@ struct run {
     /// `before` may set variables and limits, or name a program that starts it.
     explicit run(const std::string& arguments, const std::string& before = {}) {
         const std::string command = before + " \"$TEST_INFO\" " + arguments;
-        FILE* pipe = popen(command.c_str(), "r");  // NOLINT(cert-env33-c,*-command-processor)
+        FILE* pipe = popen(command.c_str(), "r");
         REQUIRE(pipe != nullptr);
         for (std::array<char, 4096> line{}; fgets(line.data(), line.size(), pipe) != nullptr;) {
             out += line.data();
@@ -125,7 +125,7 @@ TEST_CASE("Soft-RoCE is listed, and each kind of memory takes its tier", "[.rdma
     REQUIRE(info.status == 0);
     CHECK(info.at("/rdma_devices/0/name") == "rxe0");
     CHECK(info.at("/rdma_devices/0/ports/0/state") == "ACTIVE");
-    // NOLINTNEXTLINE(concurrency-mt-unsafe)
+
     CHECK(info.at("/rdma_devices/0/ports/0/addresses/0") == std::getenv("RDMA_GUEST_ADDRESS"));
     CHECK(info.at("/memlock_bytes") == 8 << 20);
     CHECK(info.path("rdma", "malloc") == "rdma/rendezvous/cached");
