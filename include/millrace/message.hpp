@@ -5,6 +5,10 @@
 
 namespace millrace {
 
+namespace detail {
+struct message_access;
+}
+
 /// A message that a probe has claimed: no other receive can match it. Destroying it unreceived
 /// discards it, and its send completes.
 class message {
@@ -53,6 +57,7 @@ public:
     }
 
 private:
+    friend struct detail::message_access;
     friend struct detail::result_of<message>;
 
     std::shared_ptr<detail::source> state_;
@@ -62,6 +67,11 @@ private:
 template <>
 struct detail::result_of<message> {
     MILLRACE_API static message take(completion& done, const std::shared_ptr<core>& owner) noexcept;
+};
+
+/// For the MPI layer.
+struct detail::message_access {
+    static const std::shared_ptr<source>& state(const message& of) noexcept { return of.state_; }
 };
 
 }  // namespace millrace

@@ -1,5 +1,5 @@
 millrace_add_layer(group SOURCES
-  collectives.cpp communicator.cpp group_state.cpp job.cpp launcher.cpp placement.cpp roster.cpp
+  collectives.cpp communicator.cpp embedding.cpp group_state.cpp job.cpp launcher.cpp placement.cpp roster.cpp
   run_launcher.cpp variables_launcher.cpp
   LIBRARIES ${CMAKE_DL_LIBS})
 
