@@ -1,0 +1,13 @@
+#pragma once
+
+#include "mpi/transfer.hpp"
+
+namespace millrace::detail::mpi {
+
+/// Sends a copy of `data`, which counts against the attached buffer until it has gone.
+void send_buffered(const envelope& to, const buffer& data);
+
+/// Waits for every buffered send.
+void finish_buffered_sends();
+
+}  // namespace millrace::detail::mpi

@@ -1,0 +1,331 @@
+#include "mpi/collectives.hpp"
+
+#include <algorithm>
+
+// The collectives that only move data. Whatever datatypes the two ends use, they agree on the
+// number of bytes, so that is what chooses an algorithm.
+
+namespace millrace::detail::mpi {
+namespace {
+
+using form = payload::form;
+using parts = std::vector<buffer>;
+
+/// Above this, a rank's part goes straight to the root rather than up a tree.
+constexpr std::size_t largest_relayed = 4096;
+
+/// How many ranks one step talks to, which bounds the packed copies and the unmatched messages.
+constexpr int peers_per_step = 32;
+
+/// Messages that run at once.
+class step {
+public:
+    explicit step(group& in) noexcept : in_(in) {}
+
+    /// Both ends know when there is nothing to send, and then need no connection.
+    void add(leg::way direction, int rank, const buffer& bytes) {
+        if (bytes.size != 0) {
+            legs_.push_back({direction, rank, {}});
+            payloads_.emplace_back(bytes);
+        }
+    }
+
+    void run() {
+        for (std::size_t index = 0; index < legs_.size(); ++index) {
+            legs_[index].bytes = payloads_[index].list();
+            if (legs_[index].direction == leg::way::send) {
+                payloads_[index].load();
+            }
+        }
+        check(in_.exchange(legs_));
+        for (std::size_t index = 0; index < legs_.size(); ++index) {
+            if (legs_[index].direction == leg::way::receive) {
+                payloads_[index].store();
+            }
+        }
+    }
+
+private:
+    group& in_;
+    std::vector<leg, block_allocator<leg>> legs_;
+    std::vector<payload, block_allocator<payload>> payloads_;
+};
+
+/// Calls `add(step&, distance)` for each other rank's distance from this one, and runs the steps.
+template <class Add>
+void with_all_others(group& in, Add add) {
+    for (int first = 1; first < in.size; first += peers_per_step) {
+        step next(in);
+        for (int distance = first; distance < std::min(first + peers_per_step, in.size);
+             ++distance) {
+            add(next, distance);
+        }
+        next.run();
+    }
+}
+
+/// Nothing for `MPI_IN_PLACE`.
+std::optional<buffer> unless_in_place(const void* base, int count, MPI_Datatype type) {
+    return base != MPI_IN_PLACE ? std::optional(buffer_of(base, count, type)) : std::nullopt;
+}
+
+buffer part_at(const void* base, int count, MPI_Datatype type, MPI_Count displacement) {
+    return buffer_of(base, count, type, times(displacement, type_of(type).span.extent()));
+}
+
+parts equal_parts(const group& in, const void* base, int count, MPI_Datatype type) {
+    parts all(in.size);
+    for (int rank = 0; rank < in.size; ++rank) {
+        all[rank] = part_at(base, count, type, MPI_Count{count} * rank);
+    }
+    return all;
+}
+
+parts varied_parts(const group& in, const void* base, const int* counts, const int* displs,
+                   MPI_Datatype type) {
+    parts all(in.size);
+    for (int rank = 0; rank < in.size; ++rank) {
+        all[rank] = part_at(base, (&given(counts))[rank], type, (&given(displs))[rank]);
+    }
+    return all;
+}
+
+parts typed_parts(const group& in, const void* base, const int* counts, const int* displs,
+                  const MPI_Datatype* types) {
+    parts all(in.size);
+    for (int rank = 0; rank < in.size; ++rank) {
+        const int count = (&given(counts))[rank];
+        all[rank] = buffer_of(base, count, count != 0 ? (&given(types))[rank] : MPI_BYTE,
+                              (&given(displs))[rank]);
+    }
+    return all;
+}
+
+/// Straight between the root's `all` and each rank's `own`; `at_root` says which way.
+void fan(group& in, int root, leg::way at_root, std::span<const buffer> all,
+         const std::optional<buffer>& own) {
+    const bool gathers = at_root == leg::way::receive;
+    if (in.rank != root) {
+        if (!own) {
+            fail(MPI_ERR_BUFFER, "only the root may give MPI_IN_PLACE");
+        }
+        step only(in);
+        only.add(gathers ? leg::way::send : leg::way::receive, root, *own);
+        only.run();
+        return;
+    }
+    with_all_others(in, [&](step& next, int distance) {
+        const int rank = (root + distance) % in.size;
+        next.add(at_root, rank, all[rank]);
+    });
+    if (own) {
+        copy(gathers ? *own : all[root], gathers ? all[root] : *own);
+    }
+}
+
+/// Runs `gather(own, all)` on single ranges, with this rank's part already in its place.
+template <class Gather>
+void gather_in_place(const group& in, const std::optional<buffer>& own, void* base, int count,
+                     MPI_Datatype type, Gather gather) {
+    const buffer place = part_at(base, count, type, MPI_Count{count} * in.rank);
+    const payload all(buffer_of(base, MPI_Count{count} * in.size, type), form::range);
+    const segment packed{all.range().data + place.size * in.rank, place.size};
+    if (const buffer from = own.value_or(place);
+        !from.contiguous() || from.range().data != packed.data) {
+        copy(from, buffer_of(packed));
+    }
+    check(gather(packed, all.range()));
+    all.store();
+}
+
+/// Bruck's algorithm: each step doubles the run of parts that a rank has, from its own onwards.
+void allgather(group& in, const std::optional<buffer>& own, const parts& all) {
+    if (own) {
+        copy(*own, all[in.rank]);
+    }
+    const std::vector<payload> places(all.begin(), all.end());
+    places[in.rank].load();
+    const auto run_of = [&](int first, int count) {
+        std::vector<segment> list;
+        for (int index = 0; index < count; ++index) {
+            std::ranges::copy(places[(first + index) % in.size].list(), std::back_inserter(list));
+        }
+        return list;
+    };
+    for (int have = 1; have < in.size; have *= 2) {
+        const int count = std::min(have, in.size - have);
+        const int from = (in.rank + have) % in.size;
+        const auto sent = run_of(in.rank, count);
+        const auto room = run_of(from, count);
+        check(in.exchange(
+            std::array<leg, 2>{{{leg::way::receive, from, room},
+                                {leg::way::send, (in.rank - have + in.size) % in.size, sent}}}));
+    }
+    std::ranges::for_each(places, [](const payload& each) { each.store(); });
+}
+
+/// `sent` is empty for `MPI_IN_PLACE`.
+void alltoall(group& in, parts sent, const parts& received) {
+    std::vector<payload> copies;
+    if (sent.empty()) {
+        for (const buffer& each : received) {
+            copies.emplace_back(each, form::copy).load();
+            sent.push_back(buffer_of(copies.back().range()));
+        }
+    } else {
+        copy(sent[in.rank], received[in.rank]);
+    }
+    with_all_others(in, [&](step& next, int distance) {
+        const int from = (in.rank - distance + in.size) % in.size;
+        const int to = (in.rank + distance) % in.size;
+        next.add(leg::way::receive, from, received[from]);
+        next.add(leg::way::send, to, sent[to]);
+    });
+}
+
+}  // namespace
+
+group& rooted(MPI_Comm comm, int root) {
+    group& in = *intracommunicator_of(comm).all;
+    if (root < 0 || root >= in.size) {
+        fail(MPI_ERR_ROOT, "there is no rank ", root, " in a communicator of ", in.size);
+    }
+    return in;
+}
+
+void scatter(group& in, int root, std::span<const buffer> parts, const std::optional<buffer>& own) {
+    fan(in, root, leg::way::send, parts, own);
+}
+
+MPI_FUNCTION(MPI_Barrier)(MPI_Comm comm) {
+    return guarded(comm, [&] { check(communicator_of(comm).all->barrier()); });
+}
+
+MPI_FUNCTION(MPI_Bcast)(void* buf, int count, MPI_Datatype type, int root, MPI_Comm comm) {
+    return guarded(comm, [&] {
+        group& in = rooted(comm, root);
+        const payload data(buffer_of(buf, count, type));
+        if (in.rank == root) {
+            data.load();
+        }
+        check(in.broadcast(root, data.list()));
+        if (in.rank != root) {
+            data.store();
+        }
+    });
+}
+
+MPI_FUNCTION(MPI_Gather)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
+                         int recvcount, MPI_Datatype recvtype, int root, MPI_Comm comm) {
+    return guarded(comm, [&] {
+        group& in = rooted(comm, root);
+        if (in.rank != root) {
+            const buffer own = buffer_of(sendbuf, sendcount, sendtype);
+            if (own.size > largest_relayed) {
+                fan(in, root, leg::way::receive, {}, own);
+                return;
+            }
+            const payload part(own, form::range);
+            part.load();
+            check(in.gather(root, part.range(), {}));
+            return;
+        }
+        const auto own = unless_in_place(sendbuf, sendcount, sendtype);
+        if (buffer_of(recvbuf, recvcount, recvtype).size > largest_relayed) {
+            fan(in, root, leg::way::receive, equal_parts(in, recvbuf, recvcount, recvtype), own);
+        } else {
+            gather_in_place(in, own, recvbuf, recvcount, recvtype,
+                            [&](segment part, segment all) { return in.gather(root, part, all); });
+        }
+    });
+}
+
+MPI_FUNCTION(MPI_Gatherv)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
+                          const int recvcounts[], const int recvdispls[], MPI_Datatype recvtype,
+                          int root, MPI_Comm comm) {
+    return guarded(comm, [&] {
+        group& in = rooted(comm, root);
+        fan(in, root, leg::way::receive,
+            in.rank == root ? varied_parts(in, recvbuf, recvcounts, recvdispls, recvtype) : parts{},
+            unless_in_place(sendbuf, sendcount, sendtype));
+    });
+}
+
+MPI_FUNCTION(MPI_Scatter)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
+                          int recvcount, MPI_Datatype recvtype, int root, MPI_Comm comm) {
+    return guarded(comm, [&] {
+        group& in = rooted(comm, root);
+        scatter(in, root, in.rank == root ? equal_parts(in, sendbuf, sendcount, sendtype) : parts{},
+                unless_in_place(recvbuf, recvcount, recvtype));
+    });
+}
+
+MPI_FUNCTION(MPI_Scatterv)(const void* sendbuf, const int sendcounts[], const int senddispls[],
+                           MPI_Datatype sendtype, void* recvbuf, int recvcount,
+                           MPI_Datatype recvtype, int root, MPI_Comm comm) {
+    return guarded(comm, [&] {
+        group& in = rooted(comm, root);
+        scatter(
+            in, root,
+            in.rank == root ? varied_parts(in, sendbuf, sendcounts, senddispls, sendtype) : parts{},
+            unless_in_place(recvbuf, recvcount, recvtype));
+    });
+}
+
+MPI_FUNCTION(MPI_Allgather)(const void* sendbuf, int sendcount, MPI_Datatype sendtype,
+                            void* recvbuf, int recvcount, MPI_Datatype recvtype, MPI_Comm comm) {
+    return guarded(comm, [&] {
+        group& in = *intracommunicator_of(comm).all;
+        gather_in_place(in, unless_in_place(sendbuf, sendcount, sendtype), recvbuf, recvcount,
+                        recvtype,
+                        [&](segment part, segment all) { return in.allgather(part, all); });
+    });
+}
+
+MPI_FUNCTION(MPI_Allgatherv)(const void* sendbuf, int sendcount, MPI_Datatype sendtype,
+                             void* recvbuf, const int recvcounts[], const int recvdispls[],
+                             MPI_Datatype recvtype, MPI_Comm comm) {
+    return guarded(comm, [&] {
+        group& in = *intracommunicator_of(comm).all;
+        allgather(in, unless_in_place(sendbuf, sendcount, sendtype),
+                  varied_parts(in, recvbuf, recvcounts, recvdispls, recvtype));
+    });
+}
+
+MPI_FUNCTION(MPI_Alltoall)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
+                           int recvcount, MPI_Datatype recvtype, MPI_Comm comm) {
+    return guarded(comm, [&] {
+        group& in = *intracommunicator_of(comm).all;
+        alltoall(in,
+                 sendbuf != MPI_IN_PLACE ? equal_parts(in, sendbuf, sendcount, sendtype) : parts{},
+                 equal_parts(in, recvbuf, recvcount, recvtype));
+    });
+}
+
+MPI_FUNCTION(MPI_Alltoallv)(const void* sendbuf, const int sendcounts[], const int senddispls[],
+                            MPI_Datatype sendtype, void* recvbuf, const int recvcounts[],
+                            const int recvdispls[], MPI_Datatype recvtype, MPI_Comm comm) {
+    return guarded(comm, [&] {
+        group& in = *intracommunicator_of(comm).all;
+        alltoall(in,
+                 sendbuf != MPI_IN_PLACE
+                     ? varied_parts(in, sendbuf, sendcounts, senddispls, sendtype)
+                     : parts{},
+                 varied_parts(in, recvbuf, recvcounts, recvdispls, recvtype));
+    });
+}
+
+MPI_FUNCTION(MPI_Alltoallw)(const void* sendbuf, const int sendcounts[], const int senddispls[],
+                            const MPI_Datatype sendtypes[], void* recvbuf, const int recvcounts[],
+                            const int recvdispls[], const MPI_Datatype recvtypes[], MPI_Comm comm) {
+    return guarded(comm, [&] {
+        group& in = *intracommunicator_of(comm).all;
+        alltoall(in,
+                 sendbuf != MPI_IN_PLACE
+                     ? typed_parts(in, sendbuf, sendcounts, senddispls, sendtypes)
+                     : parts{},
+                 typed_parts(in, recvbuf, recvcounts, recvdispls, recvtypes));
+    });
+}
+
+}  // namespace millrace::detail::mpi

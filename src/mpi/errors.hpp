@@ -1,0 +1,84 @@
+#pragma once
+
+#include <millrace/mpi/mpi.h>
+
+#include <millrace/error.hpp>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "base/text.hpp"
+
+/// Begins the definition of PMPI_NAME, and makes MPI_NAME a name for it that a profiler may take.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define MPI_FUNCTION_OF(result, name)                                                      \
+    extern "C" MILLRACE_API decltype(::name) name __attribute__((weak, alias("P" #name))); \
+    extern "C" MILLRACE_API result P##name
+// NOLINTEND(bugprone-macro-parentheses)
+#define MPI_FUNCTION(name) MPI_FUNCTION_OF(int, name)
+
+namespace millrace::detail::mpi {
+
+/// An MPI error class with its cause, on the way to an error handler. Errors travel as exceptions
+/// inside this layer, so that a call that succeeds pays nothing for them.
+class failure : public std::runtime_error {
+public:
+    failure(int kind, const std::string& cause) : std::runtime_error(cause), code(kind) {}
+
+    int code;
+};
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(int code, Parts... parts) {
+    throw failure(code, concat(parts...));
+}
+
+int class_of(const error_code& ec) noexcept;
+
+[[noreturn]] void fail_with(const error_code& ec);
+
+inline void check(const error_code& ec) {
+    if (ec) [[unlikely]] {
+        fail_with(ec);
+    }
+}
+
+/// What a pointer argument points to.
+template <class T>
+T& given(T* argument) {
+    if (argument == nullptr) [[unlikely]] {
+        fail(MPI_ERR_ARG, "a pointer argument is null");
+    }
+    return *argument;
+}
+
+/// An array argument.
+template <class T>
+std::span<T> given(T* first, int count) {
+    if (count < 0) [[unlikely]] {
+        fail(MPI_ERR_COUNT, "the count is ", count);
+    }
+    return {count != 0 ? &given(first) : nullptr, static_cast<std::size_t>(count)};
+}
+
+/// Gives the caller as much of `text` as fits in `room` bytes with its terminator, and returns that
+/// length.
+int copy_text(std::string_view text, char* to, int room);
+
+/// Passes the exception being handled to the error handler of `on`, and returns its class.
+int raise_current(MPI_Comm on, const char* function);
+
+/// Runs the body of an MPI function. `on` is `MPI_COMM_SELF` for one that has no communicator.
+template <class Body>
+[[gnu::always_inline]] inline int guarded(MPI_Comm on, Body body,
+                                          const char* function = __builtin_FUNCTION()) {
+    try {
+        body();
+        return MPI_SUCCESS;
+    } catch (const std::exception&) {
+        return raise_current(on, function);
+    }
+}
+
+}  // namespace millrace::detail::mpi

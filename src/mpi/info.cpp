@@ -1,0 +1,137 @@
+#include "mpi/info.hpp"
+
+#include <cstring>
+#include <map>
+
+#include "mpi/communicator.hpp"
+
+namespace millrace::detail::mpi {
+namespace {
+
+using entries = std::map<std::string, std::string>;
+
+entries& changeable(MPI_Info info) {
+    if (is_predefined(info)) {
+        fail(MPI_ERR_INFO, "the info object is null or predefined");
+    }
+    return *reinterpret_cast<entries*>(info);
+}
+
+const entries& readable(MPI_Info info) {
+    if (info != MPI_INFO_ENV) {
+        return changeable(info);
+    }
+    static const entries environment{{"maxprocs", concat(communicator_of(MPI_COMM_WORLD).size)}};
+    return environment;
+}
+
+std::string key_of(const char* key) {
+    if (key == nullptr || *key == '\0' || std::strlen(key) >= MPI_MAX_INFO_KEY) {
+        fail(MPI_ERR_INFO_KEY, "a key has from 1 to ", MPI_MAX_INFO_KEY - 1, " characters");
+    }
+    return key;
+}
+
+const std::string* look_up(MPI_Info info, const char* key, int* flag) {
+    const entries& all = readable(info);
+    const auto found = all.find(key_of(key));
+    given(flag) = found != all.end();
+    return found != all.end() ? &found->second : nullptr;
+}
+
+int require_room(int room) {
+    if (room < 0) {
+        fail(MPI_ERR_ARG, "the length is ", room);
+    }
+    return std::min(room, MPI_MAX_INFO_VAL + 1);
+}
+
+}  // namespace
+
+std::string hint(MPI_Info info, const char* key) {
+    int found = 0;
+    const std::string* value = info != MPI_INFO_NULL ? look_up(info, key, &found) : nullptr;
+    return value != nullptr ? *value : "";
+}
+
+MPI_FUNCTION(MPI_Info_create)(MPI_Info* info) {
+    return guarded(MPI_COMM_SELF, [&] {
+        MPI_Info& result = given(info);
+        result = reinterpret_cast<MPI_Info>(new entries);
+    });
+}
+
+MPI_FUNCTION(MPI_Info_dup)(MPI_Info info, MPI_Info* made) {
+    return guarded(MPI_COMM_SELF, [&] {
+        MPI_Info& result = given(made);
+        result = reinterpret_cast<MPI_Info>(new entries(readable(info)));
+    });
+}
+
+MPI_FUNCTION(MPI_Info_free)(MPI_Info* info) {
+    return guarded(MPI_COMM_SELF, [&] {
+        delete &changeable(given(info));
+        *info = MPI_INFO_NULL;
+    });
+}
+
+MPI_FUNCTION(MPI_Info_set)(MPI_Info info, const char* key, const char* value) {
+    return guarded(MPI_COMM_SELF, [&] {
+        if (value == nullptr || std::strlen(value) > MPI_MAX_INFO_VAL) {
+            fail(MPI_ERR_INFO_VALUE, "a value has at most ", MPI_MAX_INFO_VAL, " characters");
+        }
+        changeable(info)[key_of(key)] = value;
+    });
+}
+
+MPI_FUNCTION(MPI_Info_delete)(MPI_Info info, const char* key) {
+    return guarded(MPI_COMM_SELF, [&] {
+        if (changeable(info).erase(key_of(key)) == 0) {
+            fail(MPI_ERR_INFO_NOKEY, "the key is ", key);
+        }
+    });
+}
+
+MPI_FUNCTION(MPI_Info_get)(MPI_Info info, const char* key, int length, char* value, int* flag) {
+    return guarded(MPI_COMM_SELF, [&] {
+        if (const std::string* found = look_up(info, key, flag)) {
+            copy_text(*found, value, require_room(length) + 1);
+        }
+    });
+}
+
+MPI_FUNCTION(MPI_Info_get_string)(MPI_Info info, const char* key, int* room, char* value,
+                                  int* flag) {
+    return guarded(MPI_COMM_SELF, [&] {
+        if (const std::string* found = look_up(info, key, flag)) {
+            if (require_room(given(room)) != 0) {
+                copy_text(*found, value, *room);
+            }
+            *room = static_cast<int>(found->size()) + 1;
+        }
+    });
+}
+
+MPI_FUNCTION(MPI_Info_get_valuelen)(MPI_Info info, const char* key, int* length, int* flag) {
+    return guarded(MPI_COMM_SELF, [&] {
+        if (const std::string* found = look_up(info, key, flag)) {
+            given(length) = static_cast<int>(found->size());
+        }
+    });
+}
+
+MPI_FUNCTION(MPI_Info_get_nkeys)(MPI_Info info, int* count) {
+    return guarded(MPI_COMM_SELF, [&] { given(count) = static_cast<int>(readable(info).size()); });
+}
+
+MPI_FUNCTION(MPI_Info_get_nthkey)(MPI_Info info, int index, char* key) {
+    return guarded(MPI_COMM_SELF, [&] {
+        const entries& all = readable(info);
+        if (index < 0 || index >= std::ssize(all)) {
+            fail(MPI_ERR_ARG, "there is no key ", index, " among ", all.size());
+        }
+        copy_text(std::next(all.begin(), index)->first, key, MPI_MAX_INFO_KEY);
+    });
+}
+
+}  // namespace millrace::detail::mpi

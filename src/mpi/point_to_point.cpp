@@ -1,0 +1,302 @@
+#include "mpi/buffered.hpp"
+#include "mpi/request.hpp"
+
+namespace millrace::detail::mpi {
+namespace {
+
+/// A ready send is a standard one.
+enum class mode : std::uint8_t { standard, synchronous, buffered, receive };
+
+/// The checked arguments of a send or a receive. For `MPI_PROC_NULL` the buffer may be null.
+struct arguments {
+    envelope other;
+    buffer bytes;
+};
+
+// These few are the whole of the fast path, so each call gets a copy with its mode folded in.
+
+[[gnu::always_inline]] inline arguments outgoing(const void* buf, MPI_Count count,
+                                                 MPI_Datatype type, int dest, int tag,
+                                                 MPI_Comm comm) {
+    return {envelope::to(communicator_of(comm), dest, tag),
+            buffer_of(buf, dest != MPI_PROC_NULL ? count : 0, type)};
+}
+
+[[gnu::always_inline]] inline arguments incoming(void* buf, MPI_Count count, MPI_Datatype type,
+                                                 int source, int tag, MPI_Comm comm) {
+    return {envelope::from(communicator_of(comm), source, tag),
+            buffer_of(buf, source != MPI_PROC_NULL ? count : 0, type)};
+}
+
+[[gnu::always_inline]] inline void begin(transfer& work, mode how, const arguments& call) {
+    if (how == mode::receive) {
+        work.receive(call.other, call.bytes);
+    } else if (how == mode::buffered) {
+        send_buffered(call.other, call.bytes);
+    } else {
+        work.send(call.other, call.bytes, how == mode::synchronous ? synchronously : by_default);
+    }
+}
+
+/// A send's frame may stay in the link for the next ones to join, as with `communicator::send`.
+[[gnu::always_inline]] inline void block(mode how, const arguments& call,
+                                         MPI_Status* status = MPI_STATUS_IGNORE) {
+    transfer work;
+    begin(work, how, call);
+    work.finish(status);
+}
+
+[[gnu::always_inline]] inline void start(mode how, const arguments& call, MPI_Request* handle) {
+    post(call.other.on, handle, [&](request& made) { begin(made.work, how, call); });
+}
+
+class persistent_request final : public request {
+public:
+    persistent_request(mode how, const arguments& call)
+        : request(call.other.on), how_(how), call_(call), type_(*call.bytes.type) {
+        active = false;
+    }
+
+    void start() override {
+        if (active) {
+            fail(MPI_ERR_REQUEST, "the request is active already");
+        }
+        std::destroy_at(&work);
+        std::construct_at(&work);
+        begin(work, how_, call_);
+        active = true;
+    }
+
+    void retire(MPI_Request& /*handle*/) override { active = false; }
+
+private:
+    mode how_;
+    arguments call_;
+    ref<const datatype> type_;
+};
+
+void prepare(mode how, const arguments& call, MPI_Request* handle) {
+    MPI_Request& result = given(handle);
+    result = handle_of(*new persistent_request(how, call));
+}
+
+/// A receive, which is its `work`, and a send.
+class exchange_request final : public request {
+public:
+    using request::request;
+
+    /// The send goes first: it may have to copy the buffer before the receive may write to it.
+    void begin(const arguments& out, const arguments& in, payload::form sent_as) {
+        send_.send(out.other, out.bytes, by_default, sent_as);
+        work.receive(in.other, in.bytes);
+    }
+
+    transfer* unfinished() noexcept override {
+        if (!send_.done()) {
+            return &send_;
+        }
+        // The rank that was to answer may be waiting for what could not be sent.
+        if (send_.error) {
+            work.cancel();
+        }
+        return request::unfinished();
+    }
+
+    int report(MPI_Status* status) override {
+        end_gathering(send_);
+        const int received = work.report(status);
+        const int sent = send_.report(MPI_STATUS_IGNORE);
+        return sent != MPI_SUCCESS ? sent : received;
+    }
+
+    [[nodiscard]] std::string cause() const override {
+        return (send_.report(MPI_STATUS_IGNORE) != MPI_SUCCESS ? send_ : work).cause();
+    }
+
+    void cancel() override {
+        send_.cancel();
+        work.cancel();
+    }
+
+private:
+    transfer send_;
+};
+
+void exchange(const arguments& out, const arguments& in, payload::form sent_as,
+              MPI_Status* status) {
+    exchange_request both(out.other.on);
+    both.begin(out, in, sent_as);
+    both.wait();
+    if (const int code = both.report(status)) {
+        throw failure(code, both.cause());
+    }
+}
+
+void start_exchange(const arguments& out, const arguments& in, payload::form sent_as,
+                    MPI_Request* handle) {
+    post<exchange_request>(out.other.on, handle,
+                           [&](exchange_request& made) { made.begin(out, in, sent_as); });
+}
+
+}  // namespace
+
+MPI_FUNCTION(MPI_Send)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                       MPI_Comm comm) {
+    return guarded(comm,
+                   [&] { block(mode::standard, outgoing(buf, count, type, dest, tag, comm)); });
+}
+
+MPI_FUNCTION(MPI_Send_c)(const void* buf, MPI_Count count, MPI_Datatype type, int dest, int tag,
+                         MPI_Comm comm) {
+    return guarded(comm,
+                   [&] { block(mode::standard, outgoing(buf, count, type, dest, tag, comm)); });
+}
+
+MPI_FUNCTION(MPI_Ssend)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                        MPI_Comm comm) {
+    return guarded(comm,
+                   [&] { block(mode::synchronous, outgoing(buf, count, type, dest, tag, comm)); });
+}
+
+MPI_FUNCTION(MPI_Rsend)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                        MPI_Comm comm) {
+    return guarded(comm,
+                   [&] { block(mode::standard, outgoing(buf, count, type, dest, tag, comm)); });
+}
+
+MPI_FUNCTION(MPI_Bsend)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                        MPI_Comm comm) {
+    return guarded(comm,
+                   [&] { block(mode::buffered, outgoing(buf, count, type, dest, tag, comm)); });
+}
+
+MPI_FUNCTION(MPI_Recv)(void* buf, int count, MPI_Datatype type, int source, int tag, MPI_Comm comm,
+                       MPI_Status* status) {
+    return guarded(
+        comm, [&] { block(mode::receive, incoming(buf, count, type, source, tag, comm), status); });
+}
+
+MPI_FUNCTION(MPI_Recv_c)(void* buf, MPI_Count count, MPI_Datatype type, int source, int tag,
+                         MPI_Comm comm, MPI_Status* status) {
+    return guarded(
+        comm, [&] { block(mode::receive, incoming(buf, count, type, source, tag, comm), status); });
+}
+
+MPI_FUNCTION(MPI_Isend)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                        MPI_Comm comm, MPI_Request* request) {
+    return guarded(
+        comm, [&] { start(mode::standard, outgoing(buf, count, type, dest, tag, comm), request); });
+}
+
+MPI_FUNCTION(MPI_Isend_c)(const void* buf, MPI_Count count, MPI_Datatype type, int dest, int tag,
+                          MPI_Comm comm, MPI_Request* request) {
+    return guarded(
+        comm, [&] { start(mode::standard, outgoing(buf, count, type, dest, tag, comm), request); });
+}
+
+MPI_FUNCTION(MPI_Issend)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                         MPI_Comm comm, MPI_Request* request) {
+    return guarded(comm, [&] {
+        start(mode::synchronous, outgoing(buf, count, type, dest, tag, comm), request);
+    });
+}
+
+MPI_FUNCTION(MPI_Irsend)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                         MPI_Comm comm, MPI_Request* request) {
+    return guarded(
+        comm, [&] { start(mode::standard, outgoing(buf, count, type, dest, tag, comm), request); });
+}
+
+MPI_FUNCTION(MPI_Ibsend)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                         MPI_Comm comm, MPI_Request* request) {
+    return guarded(
+        comm, [&] { start(mode::buffered, outgoing(buf, count, type, dest, tag, comm), request); });
+}
+
+MPI_FUNCTION(MPI_Irecv)(void* buf, int count, MPI_Datatype type, int source, int tag, MPI_Comm comm,
+                        MPI_Request* request) {
+    return guarded(comm, [&] {
+        start(mode::receive, incoming(buf, count, type, source, tag, comm), request);
+    });
+}
+
+MPI_FUNCTION(MPI_Irecv_c)(void* buf, MPI_Count count, MPI_Datatype type, int source, int tag,
+                          MPI_Comm comm, MPI_Request* request) {
+    return guarded(comm, [&] {
+        start(mode::receive, incoming(buf, count, type, source, tag, comm), request);
+    });
+}
+
+MPI_FUNCTION(MPI_Send_init)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                            MPI_Comm comm, MPI_Request* request) {
+    return guarded(comm, [&] {
+        prepare(mode::standard, outgoing(buf, count, type, dest, tag, comm), request);
+    });
+}
+
+MPI_FUNCTION(MPI_Ssend_init)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                             MPI_Comm comm, MPI_Request* request) {
+    return guarded(comm, [&] {
+        prepare(mode::synchronous, outgoing(buf, count, type, dest, tag, comm), request);
+    });
+}
+
+MPI_FUNCTION(MPI_Rsend_init)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                             MPI_Comm comm, MPI_Request* request) {
+    return guarded(comm, [&] {
+        prepare(mode::standard, outgoing(buf, count, type, dest, tag, comm), request);
+    });
+}
+
+MPI_FUNCTION(MPI_Bsend_init)(const void* buf, int count, MPI_Datatype type, int dest, int tag,
+                             MPI_Comm comm, MPI_Request* request) {
+    return guarded(comm, [&] {
+        prepare(mode::buffered, outgoing(buf, count, type, dest, tag, comm), request);
+    });
+}
+
+MPI_FUNCTION(MPI_Recv_init)(void* buf, int count, MPI_Datatype type, int source, int tag,
+                            MPI_Comm comm, MPI_Request* request) {
+    return guarded(comm, [&] {
+        prepare(mode::receive, incoming(buf, count, type, source, tag, comm), request);
+    });
+}
+
+MPI_FUNCTION(MPI_Sendrecv)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, int dest,
+                           int sendtag, void* recvbuf, int recvcount, MPI_Datatype recvtype,
+                           int source, int recvtag, MPI_Comm comm, MPI_Status* status) {
+    return guarded(comm, [&] {
+        exchange(outgoing(sendbuf, sendcount, sendtype, dest, sendtag, comm),
+                 incoming(recvbuf, recvcount, recvtype, source, recvtag, comm), payload::form::any,
+                 status);
+    });
+}
+
+MPI_FUNCTION(MPI_Sendrecv_replace)(void* buf, int count, MPI_Datatype type, int dest, int sendtag,
+                                   int source, int recvtag, MPI_Comm comm, MPI_Status* status) {
+    return guarded(comm, [&] {
+        exchange(outgoing(buf, count, type, dest, sendtag, comm),
+                 incoming(buf, count, type, source, recvtag, comm), payload::form::copy, status);
+    });
+}
+
+MPI_FUNCTION(MPI_Isendrecv)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, int dest,
+                            int sendtag, void* recvbuf, int recvcount, MPI_Datatype recvtype,
+                            int source, int recvtag, MPI_Comm comm, MPI_Request* request) {
+    return guarded(comm, [&] {
+        start_exchange(outgoing(sendbuf, sendcount, sendtype, dest, sendtag, comm),
+                       incoming(recvbuf, recvcount, recvtype, source, recvtag, comm),
+                       payload::form::any, request);
+    });
+}
+
+MPI_FUNCTION(MPI_Isendrecv_replace)(void* buf, int count, MPI_Datatype type, int dest, int sendtag,
+                                    int source, int recvtag, MPI_Comm comm, MPI_Request* request) {
+    return guarded(comm, [&] {
+        start_exchange(outgoing(buf, count, type, dest, sendtag, comm),
+                       incoming(buf, count, type, source, recvtag, comm), payload::form::copy,
+                       request);
+    });
+}
+
+}  // namespace millrace::detail::mpi
