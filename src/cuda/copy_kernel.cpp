@@ -29,9 +29,11 @@ const char* const copy_kernel_source = R"(
     cvt.u64.u32 me, %tid.x;
     mov.u32 index, %ctaid.x;
     setp.eq.u64 first, me, 0;
-    @!first bra TILE;
+    setp.ne.u64 p, me, 32;
+    @p bra TILE;
 
-    // The earliest block asks the host whether the launch stands, and the others wait for it.
+    // The earliest block asks the host whether the launch stands, and the others wait for it. The
+    // second warp does that while the first fetches a tile.
     ld.param.u64 ticket, [p_ticket];
     ld.param.u32 word, [p_lane];
     mov.u64 x, lanes;
@@ -50,21 +52,22 @@ VERDICT:
     sub.u64 verdict, verdict, ticket;
     setp.gt.u64 p, verdict, 1;
     @p bra VERDICT;
+    st.shared.u64 [current+24], verdict;
 
 TILE:
-    // One thread fetches the tile across the bus. Every tile of a revoked launch is empty.
+    // One thread fetches the tile across the bus.
     @!first bra FETCHED;
     mad.wide.u32 x, index, 32, orders;
     ld.global.v2.u64 {to, from}, [x+32];
     ld.global.u64 size, [x+48];
-    setp.eq.u64 p, verdict, 0;
-    selp.u64 size, size, 0, p;
     st.shared.v2.u64 [current], {to, from};
     st.shared.u64 [current+16], size;
 FETCHED:
     bar.sync 0;
     ld.shared.v2.u64 {to, from}, [current];
-    ld.shared.u64 size, [current+16];
+    ld.shared.v2.u64 {size, verdict}, [current+16];
+    setp.ne.u64 p, verdict, 0;
+    @p ret;
 
     // Bytes up to `head`, 16 at a time up to `body`, and bytes again. If the two ends are not
     // aligned alike, it is all head.

@@ -93,7 +93,7 @@ gpu::gpu(int ordinal, CUdevice handle, CUcontext context)
     : ordinal_(ordinal),
       handle_(handle),
       life_(context_life::of(context)),
-      most_blocks_(static_cast<unsigned>(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)) * 4) {
+      most_blocks_(static_cast<unsigned>(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)) * 8) {
     CUuuid name{};
     cu().cuDeviceGetUuid(&name, handle);
     const auto halves = std::bit_cast<std::array<std::uint64_t, 2>>(name);

@@ -22,6 +22,8 @@ constexpr auto longest_stint = 300us;
 /// A polling caller looks at the sleeping links once in this many idle polls.
 constexpr unsigned polls_per_look = 128;
 
+constexpr unsigned gpu_posts_per_poll = 48;
+
 }  // namespace
 
 driver::driver(engine& driven, event_set& events)
@@ -47,6 +49,13 @@ bool driver::turn() noexcept {
 }
 
 void driver::release_with_chores(role as) noexcept {
+    // A long run of device posts drives the GPU as it goes. Otherwise the progress thread would
+    // take over, and keep the poster waiting for the engine through every call to the driver.
+    if (thread_local unsigned posts = 0;
+        as == role::poster && engine_.gpu_busy() && ++posts % gpu_posts_per_poll == 0) {
+        polls_.store(polls_.load(relaxed) + 1, relaxed);
+        engine_.poll();
+    }
     for (;;) {
         if (housekeeping_due_.load(relaxed)) [[unlikely]] {
             keep_house();

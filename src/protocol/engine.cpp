@@ -58,6 +58,7 @@ copier& engine::gpu_work() {
         moves_device_memory = true;
     }
     gpu_armed_ = false;
+    unsettled_ = true;  // So that whoever lets go of the engine sees to it that someone polls.
     return *copier_;
 }
 
