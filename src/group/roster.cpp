@@ -13,6 +13,12 @@ void drop(connection*& knock) noexcept {
     }
 }
 
+/// Without a link nothing tells a rank that has left from one that has died, so it is not passed
+/// on.
+error_code absence(int rank, std::string_view sign) {
+    return make_error(error::peer_lost, "rank ", rank, " has left the job or died: ", sign);
+}
+
 }  // namespace
 
 roster::roster(core& in, engine& held, int rank, int size)
@@ -72,9 +78,7 @@ void roster::on_dialled(int rank, const error_code& ec, established made) {
         return;  // The knock was overtaken by what it asks for, or by the rank's death.
     }
     if (ec == error::connection_failed || (!ec && made.peer.rank != rank)) {
-        // Nothing tells a rank that has left from one that has died, so this is not passed on.
-        other.peer->fail(make_error(error::peer_lost, "rank ", rank, " has left the job or died: ",
-                                    ec ? ec.message() : "another process has its port"));
+        other.peer->fail(absence(rank, ec ? ec.message() : "another process has its port"));
     } else if (ec) {
         other.peer->fail(ec);
     } else if (rank > rank_) {
@@ -127,7 +131,8 @@ void roster::on_ending(connection& which) noexcept {
     if (&which == found->knock) {
         drop(found->knock);
         if (rank < rank_ && found->peer->peer_rank() < 0) {
-            found->peer->fail(which.ending());
+            found->peer->guarded(
+                [&] { found->peer->fail(absence(rank, which.ending().message())); });
         }
     } else if (&which == found->peer) {
         drop(found->knock);
@@ -162,9 +167,6 @@ bool roster::ring_closed(error_code& ec) noexcept {
                 declare_dead(rank);  // It cannot have left, not having closed its own ring.
             }
         }
-    }
-    if (!closed && !ec && !dead_.empty()) {
-        ec = death_of(dead_.front());
     }
     return closed;
 }

@@ -67,9 +67,6 @@ TEST_CASE_METHOD(joined, "a rank is connected only to its neighbours and those i
         return eventually([&] { return std::cmp_equal(ctx.statistics().open_endpoints, count); });
     };
     REQUIRE(settles_at(std::min(size - 1, 2)));
-    if (size < 4) {
-        return;
-    }
     // Twice round the ring, which connects nobody, so that all have counted before any goes on.
     const auto go_round = [&] {
         for (int lap = 0; lap < 2; ++lap) {
@@ -84,6 +81,9 @@ TEST_CASE_METHOD(joined, "a rank is connected only to its neighbours and those i
         }
     };
     go_round();
+    if (size < 4) {
+        return;
+    }
     int value = rank;
     if (rank == 2) {
         world.send(0, 1, bytes(value));
