@@ -88,16 +88,20 @@ error_code mixed_traffic(const context& ctx, const endpoint& peer) {
     }
 }
 
-/// Serves one peer until it has been killed, `delay` after it began to connect.
-void outlive_one_peer(const context& ctx, const listener& door, std::chrono::microseconds delay) {
+/// Serves one peer until it has been killed, `delay` after it is "connecting" or "connected".
+void outlive_one_peer(const context& ctx, const listener& door, std::string_view stage,
+                      std::chrono::microseconds delay) {
     peer_process victim([](const intercom& test) {
         const context own(forced());
         const std::string address = test.hear();
         test.say("connecting");
-        mixed_traffic(own, connect_to(own, address));
+        const endpoint peer = connect_to(own, address);
+        test.say("connected");
+        mixed_traffic(own, peer);
     });
     victim.say(door.address());
-    victim.hear();
+    while (victim.hear() != stage) {
+    }
     std::atomic<bool> killed = false;
     const std::jthread killer([&] {
         std::this_thread::sleep_for(delay);
@@ -209,8 +213,9 @@ TEST_CASE("peers killed at random moments leave nothing behind", "[kills]") {
     drain();
     const usage before = usage::of_self();
     for (std::size_t i = 0; i < kills; ++i) {
-        const std::uint64_t bound = longest >> (random() % 5);
-        outlive_one_peer(ctx, door, std::chrono::microseconds(random() % bound));
+        const std::uint64_t bound = longest >> (i % 4 == 0 ? 3 + random() % 3 : random() % 3);
+        outlive_one_peer(ctx, door, i % 4 == 0 ? "connecting" : "connected",
+                         std::chrono::microseconds(random() % bound));
     }
     drain();
     eventually([&] { return usage::of_self().descriptors <= before.descriptors; });

@@ -252,6 +252,10 @@ TEST_CASE("no wake-up is missed around the moment of falling asleep", "[wake-ups
 }
 
 TEST_CASE("an idle process does not wake", "[idle]") {
+    if (MILLRACE_TEST_SANITIZED != 0) {
+        WARN("skipped: a sanitizer may have a thread of its own that wakes");
+        return;
+    }
     allow_all_descriptors();
     const std::array<std::pair<const char*, std::size_t>, 3> manners{
         {{"in a receive", 1}, {"with open connections", scaled(1000)}, {"after closing", 3}}};

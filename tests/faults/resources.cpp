@@ -86,7 +86,7 @@ void listen_short_of_descriptors(const intercom& test) {
 }
 
 /// Starts operations until memory runs out, is flooded in that state, and then carries on.
-void run_out_of_memory(const intercom& test) {
+[[maybe_unused]] void run_out_of_memory(const intercom& test) {
     const context ctx(forced());
     const std::string address = test.hear();
     const endpoint peer = connect_to(ctx, address);
