@@ -26,3 +26,4 @@ else()
 endif()
 
 add_subdirectory(micro)
+add_subdirectory(compare)

@@ -1,0 +1,225 @@
+// The bare mechanisms under the comparison's rows, with no library: a cache line, the kernel's copy
+// between processes, memcpy, and a TCP socket.
+//
+// usage: millrace-bare shm|tcp SECONDS ROW...     Rows that have no bare form are passed over.
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <cstring>
+#include <functional>
+#include <iostream>
+#include <span>
+#include <string>
+#include <system_error>
+#include <vector>
+
+namespace {
+
+template <class T>
+T checked(T result, const char* call) {
+    if (result < 0) {
+        throw std::system_error(errno, std::generic_category(), call);
+    }
+    return result;
+}
+
+/// Two processes, each on a core of its own, that share a few cache lines and a TCP connection.
+class pair_of_processes {
+public:
+    pair_of_processes()
+        : shared_(new(mmap(nullptr, sizeof(lines), PROT_READ | PROT_WRITE,
+                           MAP_SHARED | MAP_ANONYMOUS, -1, 0)) lines) {
+        sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+        auto* const generic = reinterpret_cast<sockaddr*>(&address);
+        socklen_t length = sizeof address;
+        const int listener = checked(socket(AF_INET, SOCK_STREAM, 0), "socket");
+        checked(bind(listener, generic, length), "bind");
+        checked(listen(listener, 1), "listen");
+        checked(getsockname(listener, generic, &length), "getsockname");
+        const pid_t parent = getpid();
+        const pid_t child = checked(fork(), "fork");
+        rank = child == 0 ? 1 : 0;
+        peer = child == 0 ? parent : child;
+        if (child == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            socket_ = checked(socket(AF_INET, SOCK_STREAM, 0), "socket");
+            checked(connect(socket_, generic, length), "connect");
+        } else {
+            prctl(PR_SET_PTRACER, child);
+            socket_ = checked(accept(listener, nullptr, nullptr), "accept");
+        }
+        const int on = 1;
+        setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+        bind_to_core();
+    }
+
+    void signal() { shared_->side[rank].count = ++signals_; }
+
+    void await() {
+        for (++awaited_; shared_->side[1 - rank].count < awaited_;) {
+            if (shared_->failed) {
+                throw std::runtime_error("the other process failed");
+            }
+        }
+    }
+
+    void give_up() { shared_->failed = true; }
+
+    /// The first process sends, unless `reply`.
+    void transfer(std::span<char> bytes, bool reply) const {
+        while (!bytes.empty()) {
+            const ssize_t moved = (rank == 1) == reply
+                                      ? send(socket_, bytes.data(), bytes.size(), MSG_DONTWAIT)
+                                      : recv(socket_, bytes.data(), bytes.size(), MSG_DONTWAIT);
+            if (moved >= 0 || errno != EAGAIN) {
+                bytes = bytes.subspan(checked(moved != 0 ? moved : -1, "the connection"));
+            }
+        }
+    }
+
+    /// The seconds that one round takes.
+    double time(double seconds, const std::function<void()>& round) {
+        for (long count = 1;; count *= 2) {
+            const auto start = std::chrono::steady_clock::now();
+            for (long done = 0; done < count; ++done) {
+                round();
+            }
+            if (rank == 0) {
+                shared_->elapsed = std::chrono::steady_clock::now() - start;
+            }
+            meet();
+            const double elapsed = shared_->elapsed.count();
+            meet();
+            if (elapsed > seconds / 2) {
+                return elapsed / static_cast<double>(count);
+            }
+        }
+    }
+
+    void meet() {
+        signal();
+        await();
+    }
+
+    int rank = 0;
+    pid_t peer = 0;
+
+private:
+    struct lines {
+        struct alignas(128) line {
+            std::atomic<long> count{0};
+        };
+        std::array<line, 2> side;
+        std::chrono::duration<double> elapsed{};
+        std::atomic<bool> failed{false};
+    };
+
+    void bind_to_core() const {
+        cpu_set_t allowed;
+        sched_getaffinity(0, sizeof allowed, &allowed);
+        for (int core = 0, seen = 0; core < CPU_SETSIZE; ++core) {
+            if (CPU_ISSET(core, &allowed) && seen++ != rank) {
+                CPU_CLR(core, &allowed);
+            }
+        }
+        sched_setaffinity(0, sizeof allowed, &allowed);
+    }
+
+    lines* shared_;
+    int socket_ = -1;
+    long signals_ = 0;
+    long awaited_ = 0;
+};
+
+/// A row's figure, or zero. The buffers lie at the same addresses in both processes.
+double measure(pair_of_processes& both, bool tcp, double seconds, const std::string& row,
+               std::span<char> from, std::span<char> to) {
+    const std::string kind = row.substr(0, row.find(':'));
+    std::size_t end = 0;
+    const std::string numbers = row.substr(kind.size() + 1);
+    std::size_t bytes = std::stoul(numbers, &end);
+    bytes *= kind == "stream" && end < numbers.size() ? std::stoul(numbers.substr(end + 1)) : 1;
+    const auto rate = [&](const std::function<void()>& round) {
+        return static_cast<double>(bytes) / both.time(seconds, round) / 1e9;
+    };
+    if (kind == "latency" && tcp) {
+        return 1e6 / 2 * both.time(seconds, [&] {
+            both.transfer(to.first(bytes), false);
+            both.transfer(to.first(bytes), true);
+        });
+    }
+    if (kind == "latency" && bytes <= 8) {
+        return 1e6 / 2 * both.time(seconds, [&] {
+            both.rank == 0 ? both.signal() : both.await();
+            both.rank == 0 ? both.await() : both.signal();
+        });
+    }
+    if (bytes > from.size() || (kind != "stream" && kind != "chunks" && kind != "allocated")) {
+        return 0;
+    }
+    if (tcp) {
+        return rate([&] { both.transfer(to.first(bytes), false); });
+    }
+    // Each process moves half.
+    const iovec source{from.data() + both.rank * bytes / 2, bytes / 2};
+    const iovec sink{to.data() + both.rank * bytes / 2, bytes / 2};
+    return rate([&] {
+        if (kind == "allocated") {
+            std::memcpy(sink.iov_base, source.iov_base, source.iov_len);
+        } else if (both.rank == 0) {
+            checked(process_vm_writev(both.peer, &source, 1, &sink, 1, 0), "process_vm_writev");
+        } else {
+            checked(process_vm_readv(both.peer, &sink, 1, &source, 1, 0), "process_vm_readv");
+        }
+        both.meet();
+    });
+}
+
+void run(std::span<char*> words) {
+    constexpr std::size_t largest = std::size_t{64} << 20;
+    std::vector<char> from(largest);
+    std::vector<char> to(largest);
+    pair_of_processes both;
+    std::memset(from.data(), 1, largest);
+    std::memset(to.data(), 2, largest);
+    try {
+        both.meet();
+        for (const std::string row : words.subspan(3)) {
+            const double figure =
+                measure(both, words[1] == std::string("tcp"), std::stod(words[2]), row, from, to);
+            if (both.rank == 0 && figure != 0) {
+                std::cout << row << ' ' << figure << '\n' << std::flush;
+            }
+        }
+    } catch (...) {
+        both.give_up();
+        throw;
+    }
+    wait(nullptr);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+    try {
+        if (argc < 4) {
+            throw std::invalid_argument("usage: millrace-bare shm|tcp SECONDS ROW...");
+        }
+        run({argv, static_cast<std::size_t>(argc)});
+    } catch (const std::exception& failure) {
+        std::cerr << "millrace-bare: " << failure.what() << '\n';
+        return 1;
+    }
+}

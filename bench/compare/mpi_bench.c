@@ -1,0 +1,249 @@
+/* One benchmark source for every MPI library. It runs on two ranks.
+ *
+ * usage: mpi_bench SECONDS ROW...
+ *
+ * Each ROW is measured for about SECONDS, checked, and printed as "ROW VALUE". A ROW is
+ * KIND:BYTES[:DEPTH], where KIND is one of those in `kinds` below. */
+
+#define _GNU_SOURCE
+#include <mpi.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum { most_depth = 256, chunk_bytes = 1 << 20, reply_tag = 1000 };
+
+struct row {
+    int rank;
+    int peer;
+    size_t bytes;
+    int depth;
+    unsigned char* out;
+    unsigned char* in; /* `depth` places of `bytes`, or one for the kinds that are not `spread` */
+    size_t stride;
+    double waited;
+};
+
+static void send_bytes(const struct row* row, size_t offset, size_t bytes, MPI_Request* request) {
+    MPI_Isend(row->out + offset, (int)bytes, MPI_BYTE, row->peer, 0, MPI_COMM_WORLD, request);
+}
+
+static void receive_bytes(const struct row* row, size_t offset, size_t bytes,
+                          MPI_Request* request) {
+    MPI_Irecv(row->in + offset, (int)bytes, MPI_BYTE, row->peer, 0, MPI_COMM_WORLD, request);
+}
+
+static void acknowledge(const struct row* row) {
+    if (row->rank == 1) {
+        MPI_Send(NULL, 0, MPI_BYTE, 0, reply_tag, MPI_COMM_WORLD);
+    } else {
+        MPI_Recv(NULL, 0, MPI_BYTE, 1, reply_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+}
+
+/* A round trip in which each side makes `depth` blocking sends. */
+static void ping_pong(struct row* row) {
+    for (int turn = 0; turn < 2; ++turn) {
+        for (int index = 0; index < row->depth; ++index) {
+            if (turn == row->rank) {
+                MPI_Send(row->out, (int)row->bytes, MPI_BYTE, row->peer, 0, MPI_COMM_WORLD);
+            } else {
+                MPI_Recv(row->in, (int)row->bytes, MPI_BYTE, row->peer, 0, MPI_COMM_WORLD,
+                         MPI_STATUS_IGNORE);
+            }
+        }
+    }
+}
+
+static void window(const struct row* row, int sends, int receives) {
+    MPI_Request requests[2 * most_depth];
+    int count = 0;
+    for (int index = 0; receives && index < row->depth; ++index) {
+        receive_bytes(row, index * row->stride, row->bytes, &requests[count++]);
+    }
+    for (int index = 0; sends && index < row->depth; ++index) {
+        send_bytes(row, index * row->stride, row->bytes, &requests[count++]);
+    }
+    MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+}
+
+static void ping_pong_windows(struct row* row) {
+    window(row, row->rank == 0, row->rank == 1);
+    window(row, row->rank == 1, row->rank == 0);
+}
+
+static void stream(struct row* row) {
+    window(row, row->rank == 0, row->rank == 1);
+    acknowledge(row);
+}
+
+static void both_ways(struct row* row) {
+    window(row, 1, 1);
+}
+
+/* `bytes` in chunks at rising offsets, with `depth` of them in flight. */
+static void chunks(struct row* row) {
+    MPI_Request requests[most_depth];
+    const size_t count = row->bytes / chunk_bytes;
+    for (size_t index = 0; index < count + row->depth; ++index) {
+        MPI_Request* slot = &requests[index % row->depth];
+        if (index >= (size_t)row->depth) {
+            MPI_Wait(slot, MPI_STATUS_IGNORE);
+        }
+        if (index < count) {
+            (row->rank == 0 ? send_bytes : receive_bytes)(row, index * chunk_bytes, chunk_bytes,
+                                                          slot);
+        }
+    }
+    acknowledge(row);
+}
+
+/* Both sides sleep through the transfer, and the receiver times what is left of it. */
+static void overlap(struct row* row) {
+    const struct timespec nap = {0, 30 * 1000 * 1000};
+    MPI_Request request;
+    (row->rank == 0 ? send_bytes : receive_bytes)(row, 0, row->bytes, &request);
+    nanosleep(&nap, NULL);
+    const double start = MPI_Wtime();
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    row->waited += MPI_Wtime() - start;
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+enum figure { half_trip_us, round_trip_us, million_per_s, gb_per_s, both_gb_per_s, waited_us };
+
+static const struct kind {
+    const char* name;
+    void (*round)(struct row*);
+    enum figure figure;
+    int spread;    /* Each message of a window has a place of its own. */
+    int allocated; /* By MPI_Alloc_mem. */
+} kinds[] = {
+    {"latency", ping_pong, half_trip_us, 0, 0},
+    {"sends", ping_pong, round_trip_us, 0, 0},
+    {"isends", ping_pong_windows, round_trip_us, 1, 0},
+    {"rate", stream, million_per_s, 1, 0},
+    {"stream", stream, gb_per_s, 1, 0},
+    {"both", both_ways, both_gb_per_s, 1, 0},
+    {"chunks", chunks, gb_per_s, 0, 0},
+    {"allocated", chunks, gb_per_s, 0, 1},
+    {"overlap", overlap, waited_us, 0, 0},
+};
+
+static void fail(const char* what, const char* name) {
+    (void)fprintf(stderr, "mpi_bench: %s: %s\n", name, what);
+    MPI_Abort(MPI_COMM_WORLD, 1);
+    _Exit(1);
+}
+
+static unsigned char byte_at(size_t offset, int rank, int pass) {
+    return (unsigned char)((offset ^ offset >> 8 ^ offset >> 16 ^ offset >> 24) + 7 * rank +
+                           31 * pass);
+}
+
+static void fill(const struct row* row, size_t total, int pass) {
+    for (size_t offset = 0; offset < total; ++offset) {
+        row->out[offset] = byte_at(offset, row->rank, pass);
+    }
+}
+
+/* Runs `count` rounds, and gives both ranks the time that rank 0 saw. */
+static double timed(const struct kind* kind, struct row* row, long count) {
+    row->waited = 0;
+    MPI_Barrier(MPI_COMM_WORLD);
+    const double start = MPI_Wtime();
+    for (long done = 0; done < count; ++done) {
+        kind->round(row);
+    }
+    double elapsed = MPI_Wtime() - start;
+    MPI_Bcast(&elapsed, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    return elapsed;
+}
+
+static double figure_of(const struct kind* kind, const struct row* row, double round, double wait) {
+    const double messages = kind->spread ? row->depth : 1;
+    const double by_figure[] = {round * 1e6 / 2,
+                                round * 1e6,
+                                messages / round / 1e6,
+                                messages * (double)row->bytes / round / 1e9,
+                                2 * messages * (double)row->bytes / round / 1e9,
+                                wait * 1e6};
+    return by_figure[kind->figure];
+}
+
+static unsigned char* obtain(const struct kind* kind, size_t bytes, const char* name) {
+    void* memory = NULL;
+    if (kind->allocated) {
+        MPI_Alloc_mem((MPI_Aint)bytes, MPI_INFO_NULL, (void*)&memory);
+    } else if (posix_memalign(&memory, 4096, bytes) != 0) {
+        fail("out of memory", name);
+    }
+    return memset(memory, 0, bytes);
+}
+
+static void measure(const struct kind* kind, struct row* row, double seconds, const char* name) {
+    row->stride = kind->spread ? row->bytes : 0;
+    const size_t total = kind->spread ? row->bytes * row->depth : row->bytes;
+    row->out = obtain(kind, total, name);
+    row->in = obtain(kind, total, name);
+    fill(row, total, 0);
+    timed(kind, row, 1);
+    long count = 1;
+    double elapsed = 0;
+    while ((elapsed = timed(kind, row, count)) < seconds / 8) {
+        count *= 2;
+    }
+    count = (long)((double)count * seconds / elapsed) + 1;
+    fill(row, total, 1); /* So that the warm-up's bytes cannot pass the check. */
+    elapsed = timed(kind, row, count);
+    for (size_t offset = 0; row->rank == 1 && offset < total; ++offset) {
+        if (row->in[offset] != byte_at(offset, 0, 1)) {
+            fail("a wrong byte arrived", name);
+        }
+    }
+    if (row->rank == 1) {
+        printf("%s %.6g\n", name,
+               figure_of(kind, row, elapsed / (double)count, row->waited / (double)count));
+    }
+    for (int side = 0; side < 2; ++side) {
+        void* memory = side ? row->in : row->out;
+        kind->allocated ? (void)MPI_Free_mem(memory) : free(memory);
+    }
+}
+
+static void run(const char* name, int rank, double seconds) {
+    const size_t length = strcspn(name, ":");
+    for (size_t index = 0; name[length] && index < sizeof kinds / sizeof *kinds; ++index) {
+        if (strlen(kinds[index].name) == length && memcmp(kinds[index].name, name, length) == 0) {
+            char* rest = NULL;
+            struct row row = {.rank = rank, .peer = 1 - rank};
+            row.bytes = strtoul(name + length + 1, &rest, 10);
+            row.depth = *rest == ':' ? (int)strtol(rest + 1, &rest, 10) : 1;
+            if (*rest || row.bytes == 0 || row.bytes > INT32_MAX || row.depth < 1 ||
+                row.depth > most_depth) {
+                break;
+            }
+            measure(&kinds[index], &row, seconds, name);
+            return;
+        }
+    }
+    fail("a row is KIND:BYTES[:DEPTH]", name);
+}
+
+int main(int argc, char** argv) {
+    int rank = 0;
+    int size = 0;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (size != 2 || argc < 3) {
+        fail("SECONDS ROW..., on two ranks", "usage");
+    }
+    for (int index = 2; index < argc; ++index) {
+        run(argv[index], rank, strtod(argv[1], NULL));
+    }
+    MPI_Finalize();
+    return 0;
+}
