@@ -177,7 +177,10 @@ static unsigned char* obtain(const struct kind* kind, size_t bytes, const char* 
     void* memory = NULL;
     if (kind->allocated) {
         MPI_Alloc_mem((MPI_Aint)bytes, MPI_INFO_NULL, (void*)&memory);
-    } else if (posix_memalign(&memory, 4096, bytes) != 0) {
+    } else {
+        memory = aligned_alloc(4096, (bytes + 4095) / 4096 * 4096);
+    }
+    if (memory == NULL) {
         fail("out of memory", name);
     }
     return memset(memory, 0, bytes);

@@ -17,7 +17,7 @@ class source_rank {
 public:
     constexpr source_rank(any_source_t /*any*/) noexcept {}  // NOLINT(*-explicit-*)
 
-    template <std::integral Integer>
+    template <detail::integer Integer>
     constexpr source_rank(Integer rank) noexcept  // NOLINT(*-explicit-*)
         : rank_(static_cast<int>(rank) == detail::any_rank ? detail::minus_one
                                                            : static_cast<int>(rank)) {}

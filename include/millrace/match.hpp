@@ -2,8 +2,17 @@
 
 #include <concepts>
 #include <cstdint>
+#include <type_traits>
 
 namespace millrace {
+
+namespace detail {
+
+/// An integer, or an enumerator that converts to one.
+template <class T>
+concept integer = std::integral<T> || (std::is_enum_v<T> && std::convertible_to<T, int>);
+
+}  // namespace detail
 
 /// Selects the messages for which `(sent & mask) == (tag & mask)`.
 struct match {
@@ -11,7 +20,7 @@ struct match {
     std::uint64_t mask = ~std::uint64_t{0};
 
     /// Exactly this tag.
-    template <std::integral Integer>
+    template <detail::integer Integer>
     constexpr match(Integer exact) noexcept  // NOLINT(google-explicit-constructor)
         : tag(static_cast<std::uint64_t>(exact)) {}
 

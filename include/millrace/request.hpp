@@ -67,7 +67,7 @@ public:
     /// though a `message` is handed out only once.
     Result wait() {
         block(std::nullopt);
-        if (state_ != nullptr && state_->error) {
+        if (failed()) {
             detail::throw_error(state_->error);
         }
         return value();
@@ -75,12 +75,12 @@ public:
 
     Result wait(error_code& ec) {
         block(std::nullopt);
-        ec = state_ != nullptr ? state_->error : error_code{};
+        ec = failed() ? state_->error : error_code{};
         return value();
     }
 
     /// Waits at most `limit`, and says whether the operation has completed. It is not cancelled.
-    bool wait_for(std::chrono::nanoseconds limit) noexcept {
+    bool wait_for(time_limit limit) noexcept {
         block(limit);
         return done();
     }
@@ -113,6 +113,7 @@ private:
         }
     }
 
+    bool failed() noexcept { return state_ != nullptr && state_->failed(); }
     Result value() { return state_ != nullptr ? state_->value() : Result(); }
 
     detail::request_state<Result>* state_ = nullptr;

@@ -16,10 +16,26 @@ enum class memory_hint : std::uint8_t {
     device,   ///< Device memory. The driver is still asked which device and allocation.
 };
 
+/// Any `std::chrono` duration. One too long for nanoseconds, such as `seconds::max()`, is for ever.
+struct time_limit : std::chrono::nanoseconds {
+    template <class Rep, class Period>
+    constexpr time_limit(std::chrono::duration<Rep, Period> time) noexcept  // NOLINT(*-explicit-*)
+        : std::chrono::nanoseconds(saturate(time)) {}
+
+private:
+    static constexpr std::chrono::nanoseconds saturate(
+        std::chrono::duration<double, std::nano> time) noexcept {
+        if (time.count() >= 0x1p63) {
+            return max();
+        }
+        return time.count() > 0 ? std::chrono::ceil<std::chrono::nanoseconds>(time) : zero();
+    }
+};
+
 /// Optional settings of one operation. Operations without a buffer use `timeout` alone.
 struct transfer_options {
     /// Bounds the time to match. A matched operation finishes and reports its real result.
-    std::optional<std::chrono::nanoseconds> timeout = std::nullopt;
+    std::optional<time_limit> timeout = std::nullopt;
 
     /// The transfer follows the work that is queued on this CUDA stream when the operation starts.
     std::optional<CUstream_st*> stream = std::nullopt;

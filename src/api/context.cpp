@@ -57,15 +57,24 @@ public:
     std::shared_ptr<const declared_range> range;
 };
 
+/// Keeps a core for ever, where its destructor could not join its thread.
+void leak(const std::shared_ptr<core>& owner) noexcept {
+    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): that is the purpose.
+    static_cast<void>(new (std::nothrow) std::shared_ptr<core>(owner));
+}
+
 void shut_down(const std::shared_ptr<core>& owner) noexcept {
     if (owner->inherited()) {
-        // Leaked on purpose: its destructor would join a thread that this process does not have.
-        static_cast<void>(new (std::nothrow) std::shared_ptr<core>(owner));
-    } else if (owner->thread.is_current()) {
-        // A handler that owned the context was refused by its executor, and destroyed here.
-        std::thread([owner] { owner->shut_down(); }).detach();
-    } else {
+        leak(owner);
+    } else if (!owner->thread.is_current()) {
         owner->shut_down();
+    } else {
+        // A handler that owned the context was refused by its executor, and destroyed here.
+        try {
+            std::thread([owner] { owner->shut_down(); }).detach();
+        } catch (const std::exception&) {
+            leak(owner);
+        }
     }
 }
 

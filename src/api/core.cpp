@@ -149,7 +149,12 @@ void core::run_until(bool (*reached)(const engine&), time_point deadline) noexce
 }
 
 void core::shut_down() noexcept {
+    // An aborted handler that is destroyed on the spot may own the context.
+    if (shutting_down_ == std::this_thread::get_id()) {
+        return;
+    }
     std::call_once(shut_down_, [this] {
+        shutting_down_ = std::this_thread::get_id();
         try {
             thread.call([this] {
                 connector_closed_ = true;

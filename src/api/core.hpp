@@ -141,6 +141,7 @@ private:
 
     unsigned fork_generation_;
     std::once_flag shut_down_;
+    std::atomic<std::thread::id> shutting_down_;
     std::atomic<std::uint64_t> next_task_{1};
 
     // The progress thread's own.

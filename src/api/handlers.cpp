@@ -228,9 +228,9 @@ void link_executor(const std::shared_ptr<core>& owner, asio::any_io_executor exe
     }
 }
 
-const asio::any_io_executor& executor_of(const handle* state) noexcept {
+const asio::any_io_executor& executor_of(const core* owner) noexcept {
     static const asio::any_io_executor system = asio::system_executor();
-    return state != nullptr ? state->owner()->executor->executor : system;
+    return owner != nullptr ? owner->executor->executor : system;
 }
 
 bool post_to_io_context(const asio::any_io_executor& where, handler_base& operation) {

@@ -7,6 +7,9 @@
 namespace millrace::detail {
 
 void cancel(core& owner, completion& done) noexcept {
+    if (owner.inherited()) {
+        return;
+    }
     const driver::session held(owner.drive);
     if (done.work != nullptr) {
         done.work->cancel(operation_aborted());
@@ -18,17 +21,26 @@ void reject_empty_handle(completion& done) noexcept {
 }
 
 void drive_once(core& owner) noexcept {
-    owner.drive.turn();
+    if (!owner.inherited()) {
+        owner.drive.turn();
+    }
 }
 
 void flush_gathered(core& owner) noexcept {
-    owner.drive.flush();
+    if (!owner.inherited()) {
+        owner.drive.flush();
+    }
 }
 
 void drive_until_any(std::span<request_base* const> requests,
                      std::optional<std::chrono::nanoseconds> limit) noexcept {
     const time_point deadline = limit ? core::deadline_after(*limit) : never;
     core& first = *requests.front()->owner;
+    if (first.inherited()) {
+        core::reject(*requests.front(),
+                     explain(error::closed, "the operation belongs to the parent of this fork"));
+        return;
+    }
     if (std::all_of(requests.begin() + 1, requests.end(),
                     [&](const request_base* each) { return each->owner.get() == &first; })) {
         first.drive.wait(requests, deadline);

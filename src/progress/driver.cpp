@@ -61,7 +61,6 @@ void driver::release_with_chores(role as) noexcept {
             keep_house();
         }
         engine_.settle();
-        completion* const completed = engine_.completions.take();
         transfer* const registration = engine_.take_registration();
         if (as != role::progress_thread && !ticking_ &&
             (engine_.restless() || !(sleeper_on_links_ || events_.gate_open()))) {
@@ -73,10 +72,7 @@ void driver::release_with_chores(role as) noexcept {
             --polls_before_sleep_;
             events_.interrupt();
         }
-        lock_.unlock();
-        if (completed != nullptr) {
-            deliver(completed);
-        }
+        unlock_and_deliver();
         if (engine_.cache.needs_collecting()) {
             engine_.cache.collect();
         }
@@ -96,6 +92,15 @@ void driver::keep_house() noexcept {
     engine_.poll();
     engine_.advance_clock(time_point::clock::now());
     engine_.cool();
+}
+
+void driver::await_turn(std::uint32_t turn) const noexcept {
+    // The earlier delivery may have destroyed a handler that is now waiting for this very thread.
+    const time_point deadline = time_point::clock::now() + 1s;
+    back_off_until([&] {
+        return static_cast<std::int32_t>(turns_done_ - turn) >= 0 ||
+               time_point::clock::now() > deadline;
+    });
 }
 
 void driver::wake_sleepers() noexcept {

@@ -92,17 +92,30 @@ private:
             release_with_chores(as);
             return;
         }
-        completion* const completed = engine_.completions.take();
-        lock_.unlock();
-        if (completed != nullptr) {
-            deliver(completed);
-        }
+        unlock_and_deliver();
     }
 
-    void deliver(completion* first) noexcept {
+    /// Threads deliver in the order in which they took, so handlers are queued in the order in
+    /// which their operations completed. A delivery from inside another cannot wait for its turn.
+    void unlock_and_deliver() noexcept {
+        completion* first = engine_.completions.take();
+        if (first == nullptr) {
+            lock_.unlock();
+            return;
+        }
+        const bool nested = std::exchange(delivering, true);
+        const std::uint32_t turn = nested ? 0 : turns_taken_++;
+        lock_.unlock();
+        if (!nested && turns_done_ != turn) [[unlikely]] {
+            await_turn(turn);
+        }
         while (first != nullptr) {
             completion& done = *std::exchange(first, first->next);
             done.deliver(done);
+        }
+        if (!nested) {
+            delivering = false;
+            ++turns_done_;
         }
         // A sleeper counts itself and then looks at its requests, so one of us sees the other.
         if (sleepers_ != 0) {
@@ -111,6 +124,7 @@ private:
     }
 
     void release_with_chores(role as) noexcept;
+    void await_turn(std::uint32_t turn) const noexcept;
     void wake_sleepers() noexcept;
     void keep_house() noexcept;
     void set_tick(bool running) noexcept;
@@ -124,6 +138,9 @@ private:
     unique_fd tick_;
 
     alignas(64) engine_lock lock_;
+    std::uint32_t turns_taken_ = 0;
+    std::atomic<std::uint32_t> turns_done_{0};
+    [[gnu::tls_model("initial-exec")]] static inline thread_local bool delivering = false;
     unsigned idle_polls_ = 0;
     bool sleeper_on_links_ = false;
     std::uint32_t polls_before_sleep_ = 0;

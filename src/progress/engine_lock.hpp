@@ -1,8 +1,26 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "base/spin.hpp"
 
 namespace millrace::detail {
+
+/// Waits for another thread's bounded piece of work. A long wait means that it has lost its core.
+template <class Condition>
+void back_off_until(Condition reached) noexcept {
+    for (unsigned tries = 0; !reached(); ++tries) {
+        if (tries < 200) {
+            cpu_relax();
+        } else if (tries < 400) {
+            std::this_thread::yield();
+        } else {
+            std::this_thread::sleep_for(std::chrono::microseconds(50));
+        }
+    }
+}
 
 /// A lock that costs one atomic exchange when free. Threads that only want to poll give way to
 /// those that have something to post.

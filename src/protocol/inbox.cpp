@@ -25,11 +25,23 @@ inbox::~inbox() {
 
 void inbox::admit() {
     admitted_ = true;
-    while (!early_.empty()) {
-        arrival::pointer message(&early_.pop_front());
-        forget(*message);
-        deliver(std::move(message));
+    try {
+        while (!early_.empty()) {
+            deliver(take_early());
+        }
+    } catch (...) {
+        // From now on a waiting message is taken to be the matcher's.
+        while (!early_.empty()) {
+            take_early();
+        }
+        throw;
     }
+}
+
+arrival::pointer inbox::take_early() noexcept {
+    arrival::pointer message(&early_.pop_front());
+    forget(*message);
+    return message;
 }
 
 void inbox::deliver(arrival::pointer message) {
@@ -138,8 +150,10 @@ void inbox::on_stream_received() {
 
 void inbox::on_starved(std::size_t cost) noexcept {
     std::size_t& budget = engine_.receive_budget;
+    // A grant lasts as long as the connection, so each takes only a share of what is left.
+    const std::size_t needed = std::min(cost, most_borrowed) * 2;
     const std::size_t extra = std::min(
-        {std::max(window_, std::min(cost, most_borrowed) * 2), most_borrowed - borrowed_, budget});
+        {std::max(std::min(window_, budget / 8), needed), most_borrowed - borrowed_, budget});
     budget -= extra;
     borrowed_ += extra;
     window_ += extra;

@@ -75,6 +75,7 @@ public:
     std::size_t pinned_bytes = 0;
 
 private:
+    arrival::pointer take_early() noexcept;
     void deliver(arrival::pointer message);
     void on_starved(std::size_t cost) noexcept;
     void on_piece(const wire::control& frame, frame_view rest);

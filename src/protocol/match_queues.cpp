@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "protocol/connection.hpp"
+
 namespace millrace::detail {
 
 receive_operation* posted_receives::search(const match_key& sent) {
@@ -75,7 +77,12 @@ void unmatched_messages::remove(arrival& message) noexcept {
 
 void unmatched_messages::drop(const connection* from) noexcept {
     lane doomed;
-    for (auto each = lanes_.begin(); each != lanes_.end();) {
+    // An endpoint has one lane, but a rank has one in each communicator.
+    const auto [first, last] =
+        from != nullptr && from->peer_rank() < 0
+            ? lanes_.equal_range(sender{0, static_cast<std::uint64_t>(from->id())})
+            : std::pair(lanes_.begin(), lanes_.end());
+    for (auto each = first; each != last;) {
         for (arrival& message : each->second) {
             if (from == nullptr || &message.from == from) {
                 table_.remove(message);

@@ -50,7 +50,9 @@ void matcher::receive(completion& done, arrival::pointer& message, buffer_list&&
 void matcher::accept(completion& done, arrival& message, buffer_list&& room,
                      const conditions& how) {
     std::unique_ptr<receive_operation> receive;
-    if (!message.is_eager() || !room.on_host() || how.stream) {
+    if (message.is_eager() && room.on_host() && !how.stream) {
+        copy_out(done, room, message.trailer());
+    } else {
         room.hold(owner_.cache);
         receive = std::make_unique<receive_operation>(done, std::move(room), owner_, match_key{},
                                                       nullptr);
@@ -66,8 +68,6 @@ void matcher::accept(completion& done, arrival& message, buffer_list&& room,
         done.work = receive.get();
         receive.release()->fetcher().start(std::move(taken));
     } else {
-        copy_out(done, room,
-                 message.trailer());  // NOLINT(bugprone-use-after-move): not on this path.
         owner_.completions.complete(done);
     }
 }

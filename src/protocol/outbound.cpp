@@ -180,8 +180,8 @@ bool outbound::locate(extent& part, std::uint8_t reach, pin_set& pins, wire::pla
 bool outbound::offer_in_place(range& wanted, std::uint8_t reach) {
     // Ask for room first: a registration that was handed over must not be dropped for want of it.
     const std::size_t most =
-        std::min((peer_->traits().max_frame - sizeof(wire::control)) / sizeof(wire::place),
-                 std::min<std::size_t>(send_.buffer.count(), 1024));
+        std::min({(peer_->traits().max_frame - sizeof(wire::control)) / sizeof(wire::place),
+                  send_.buffer.count(), std::size_t{1024}});
     if (peer_->reserve(sizeof(wire::control) + most * sizeof(wire::place)) == nullptr) {
         return false;
     }

@@ -11,13 +11,11 @@ pin_set::~pin_set() {
 }
 
 const pin* pin_set::covering(segment range) const noexcept {
-    for (auto held = pins_.rbegin(); held != pins_.rend(); ++held) {
-        const segment all = held->range();
-        if (wire::within(address_of(range.data) - address_of(all.data), range.size, all.size)) {
-            return &*held;
-        }
-    }
-    return nullptr;
+    const auto found = std::find_if(pins_.rbegin(), pins_.rend(), [range](const pin& held) {
+        const segment all = held.range();
+        return wire::within(address_of(range.data) - address_of(all.data), range.size, all.size);
+    });
+    return found != pins_.rend() ? &*found : nullptr;
 }
 
 void pin_set::charge(std::size_t& account, std::size_t bytes) noexcept {

@@ -65,8 +65,8 @@ struct planned_receive : planned {
 
 /// An engine, driven as the progress layer drives one, and what it is checked against.
 struct node final : detail::waker, detail::link_watcher {
-    node(const detail::settings& chosen, dice& chance)
-        : limits(chosen),
+    node(detail::settings chosen, dice& chance)
+        : limits(std::move(chosen)),
           gpu(chance),
           nic(std::make_shared<simulated_nic>(chance, chance.one_in(2))) {
         cache.add_domain(nic);

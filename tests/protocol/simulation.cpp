@@ -117,7 +117,7 @@ private:
     }
 
     std::size_t choose_size() {
-        const std::size_t scale = chance_.pick<std::size_t>({1, 70, 70, 1100, 1100, 6000, 40'000});
+        const auto scale = chance_.pick<std::size_t>({1, 70, 70, 1100, 1100, 6000, 40'000});
         return chance_.below(large_ && chance_.one_in(6) ? 1200 * kib : scale);
     }
 

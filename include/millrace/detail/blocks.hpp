@@ -28,4 +28,18 @@ inline void free_block(void* block, std::size_t size) noexcept {
     }
 }
 
+/// The same as an allocator.
+template <class T>
+struct block_allocator {
+    using value_type = T;
+
+    block_allocator() = default;
+    template <class Other>
+    block_allocator(const block_allocator<Other>& /*other*/) noexcept {}  // NOLINT(*-explicit-*)
+
+    T* allocate(std::size_t count) { return static_cast<T*>(allocate_block(count * sizeof(T))); }
+    void deallocate(T* block, std::size_t count) noexcept { free_block(block, count * sizeof(T)); }
+    bool operator==(const block_allocator&) const = default;
+};
+
 }  // namespace millrace::detail

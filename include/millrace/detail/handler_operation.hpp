@@ -44,7 +44,11 @@ MILLRACE_API bool post_to_io_context(const boost::asio::any_io_executor& where,
                                      handler_base& operation);
 
 /// The context's executor, or the system executor where there is no context or it has none.
-MILLRACE_API const boost::asio::any_io_executor& executor_of(const handle* state) noexcept;
+MILLRACE_API const boost::asio::any_io_executor& executor_of(const core* owner) noexcept;
+
+inline const boost::asio::any_io_executor& executor_of(const handle* state) noexcept {
+    return executor_of(state != nullptr ? state->owner().get() : nullptr);
+}
 
 /// Prepares `operation` to be started. If `where` is destroyed first, it ends the operation.
 MILLRACE_API void enlist(handler_base& operation, boost::asio::execution_context* where);
@@ -90,6 +94,11 @@ class handler_operation final : public handler_base {
     static constexpr bool pooled = std::is_same_v<allocator, std::allocator<void>> &&
                                    alignof(Handler) <= alignof(std::max_align_t);
 
+    /// The executor of an `any_completion_handler` cannot promise not to run it on the spot.
+    static constexpr bool can_queue =
+        !boost::asio::execution::is_executor<executor>::value ||
+        boost::asio::can_require<executor, boost::asio::execution::blocking_t::never_t>::value;
+
     /// Destroys an operation, and the endpoint or message that nobody will now be given.
     struct discard {
         void operator()(handler_operation* self) const noexcept {
@@ -126,12 +135,12 @@ public:
 private:
     /// What the executor queues. Destroyed unrun, it destroys the handler uncalled.
     struct runner {
-        using allocator_type = allocator;
+        // Not the handler's own, which need not be safe on the thread that delivers.
+        using allocator_type = block_allocator<void>;
 
         pointer self;
-        allocator memory;
 
-        [[nodiscard]] allocator_type get_allocator() const noexcept { return memory; }
+        [[nodiscard]] allocator_type get_allocator() const noexcept { return {}; }
         void operator()() { self.release()->run(); }
     };
 
@@ -146,8 +155,14 @@ private:
                     return;
                 }
             }
-            const allocator memory = boost::asio::get_associated_allocator(self.handler_);
-            boost::asio::post(where, runner{pointer(&self), memory});
+            if constexpr (can_queue) {
+                boost::asio::post(where, runner{pointer(&self)});
+            } else {
+                const boost::asio::any_io_executor through = executor_of(self.owner.get());
+                boost::asio::post(through, [where, next = runner{pointer(&self)}]() mutable {
+                    where.execute(std::move(next));
+                });
+            }
         };
         conclude = [](handler_base& base, bool call) {
             auto* const self = static_cast<handler_operation*>(&base);

@@ -44,15 +44,24 @@ struct request_state final : request_base {
         }
     }
 
-    /// The result. A shared handle is kept, so that it can be asked for again.
-    Result value() {
-        if constexpr (yields_handle && std::is_copy_constructible_v<Result>) {
+    /// Comes before `value`, since making a handle can fail too.
+    bool failed() noexcept {
+        if constexpr (yields_handle) {
             if (object != nullptr) {
                 kept_ = result_of<Result>::take(*this, owner);
             }
+        }
+        return error.failed();
+    }
+
+    /// A shared handle is kept, so that it can be asked for again.
+    Result value() {
+        if constexpr (!yields_handle) {
+            return result_of<Result>::take(*this, owner);
+        } else if constexpr (std::is_copy_constructible_v<Result>) {
             return kept_;
         } else {
-            return result_of<Result>::take(*this, owner);
+            return std::move(kept_);
         }
     }
 
