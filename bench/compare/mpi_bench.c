@@ -173,24 +173,24 @@ static double figure_of(const struct kind* kind, const struct row* row, double r
     return by_figure[kind->figure];
 }
 
-static unsigned char* obtain(const struct kind* kind, size_t bytes, const char* name) {
-    void* memory = NULL;
+static void obtain(const struct kind* kind, size_t bytes, unsigned char** memory,
+                   const char* name) {
     if (kind->allocated) {
-        MPI_Alloc_mem((MPI_Aint)bytes, MPI_INFO_NULL, (void*)&memory);
+        MPI_Alloc_mem((MPI_Aint)bytes, MPI_INFO_NULL, (void*)memory);
     } else {
-        memory = aligned_alloc(4096, (bytes + 4095) / 4096 * 4096);
+        *memory = aligned_alloc(4096, (bytes + 4095) / 4096 * 4096);
     }
-    if (memory == NULL) {
+    if (*memory == NULL) {
         fail("out of memory", name);
     }
-    return memset(memory, 0, bytes);
+    memset(*memory, 0, bytes);
 }
 
 static void measure(const struct kind* kind, struct row* row, double seconds, const char* name) {
     row->stride = kind->spread ? row->bytes : 0;
     const size_t total = kind->spread ? row->bytes * row->depth : row->bytes;
-    row->out = obtain(kind, total, name);
-    row->in = obtain(kind, total, name);
+    obtain(kind, total, &row->out, name);
+    obtain(kind, total, &row->in, name);
     fill(row, total, 0);
     timed(kind, row, 1);
     long count = 1;
