@@ -1,0 +1,61 @@
+/* usage: failures HOW, on four ranks, of which the third fails. See failures_test. */
+#include <signal.h>
+#include <string.h>
+
+#include "check.h"
+
+enum { victim = 2, large = 1 << 20 };
+static char bytes[large];
+
+static void outlive_the_victim(void) {
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    int code = MPI_SUCCESS, flag, value = rank;
+    while (code == MPI_SUCCESS) {
+        code = MPI_Iprobe(MPI_ANY_SOURCE, 9, WORLD, &flag, MPI_STATUS_IGNORE);
+    }
+    CHECK(code == MPI_ERR_PROC_ABORTED);
+    CHECK(MPI_Recv(bytes, 1, MPI_BYTE, victim, 0, WORLD, MPI_STATUS_IGNORE) ==
+          MPI_ERR_PROC_ABORTED);
+    CHECK(MPI_Send(bytes, large, MPI_BYTE, victim, 0, WORLD) == MPI_ERR_PROC_ABORTED);
+    CHECK(MPI_Probe(MPI_ANY_SOURCE, 9, WORLD, MPI_STATUS_IGNORE) == MPI_ERR_PROC_ABORTED);
+    CHECK(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD) == MPI_ERR_PROC_ABORTED);
+
+    /* The living still reach each other. */
+    const int to = next != victim ? next : victim + 1;
+    const int from = previous != victim ? previous : victim - 1;
+    MPI_Irecv(&value, 1, MPI_INT, from, 0, WORLD, &requests[0]);
+    MPI_Irecv(bytes, 1, MPI_BYTE, victim, 0, WORLD, &requests[1]);
+    CHECK(MPI_Send(&rank, 1, MPI_INT, to, 0, WORLD) == MPI_SUCCESS);
+    CHECK(MPI_Waitall(2, requests, statuses) == MPI_ERR_IN_STATUS && value == from);
+    CHECK(statuses[0].MPI_ERROR == MPI_SUCCESS && statuses[1].MPI_ERROR == MPI_ERR_PROC_ABORTED);
+    CHECK(MPI_Finalize() == MPI_ERR_PROC_ABORTED);
+    printf("rank %d outlived it\n", rank);
+}
+
+int main(int count, char** arguments) {
+    CHECK(count == 2);
+    const char* how = arguments[1];
+    if (strcmp(how, "early") == 0) {
+        MPI_Barrier(WORLD);
+    }
+    MPI_Init(NULL, NULL);
+    find_place();
+    const int survives = strcmp(how, "survived") == 0;
+    MPI_Comm_set_errhandler(WORLD, survives ? MPI_ERRORS_RETURN : MPI_ERRORS_ARE_FATAL);
+    if (rank != victim) {
+        MPI_Send(NULL, 0, MPI_BYTE, victim, 1, WORLD);
+        survives ? outlive_the_victim() : (void)MPI_Barrier(WORLD);
+        return 0;
+    }
+    for (int each = 1; each < size; ++each) {
+        MPI_Recv(NULL, 0, MPI_BYTE, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE);
+    }
+    if (strcmp(how, "abort") == 0) {
+        printf("last words");
+        MPI_Abort(WORLD, 23);
+    } else if (strcmp(how, "mistake") == 0) {
+        MPI_Send(bytes, 1, MPI_BYTE, 99, 0, WORLD);
+    }
+    return raise(SIGKILL);
+}
