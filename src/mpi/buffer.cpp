@@ -34,7 +34,8 @@ void for_each_run(const buffer& of, std::size_t size, Visit visit) {
         const MPI_Aint first = of.base + type.data.lower;
         take(type.dense ? run{first, left} : run{first, type.size, of.count, type.span.extent()});
     }
-    for (MPI_Aint origin = of.base; left != 0; origin += type.span.extent()) {
+    for (MPI_Aint element = 0; element < of.count && left != 0; ++element) {
+        const MPI_Aint origin = of.base + element * type.span.extent();
         for (auto each = type.runs.begin(); each != type.runs.end() && left != 0; ++each) {
             take({origin + each->offset, each->length, each->count, each->stride});
         }

@@ -29,7 +29,9 @@ public:
     int code;
 };
 
+/// It takes copies, so that a caller's arguments can stay in registers.
 template <class... Parts>
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
 [[noreturn, gnu::cold, gnu::noinline]] void fail(int code, Parts... parts) {
     throw failure(code, concat(parts...));
 }

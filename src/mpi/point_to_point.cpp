@@ -47,7 +47,8 @@ struct arguments {
 }
 
 [[gnu::always_inline]] inline void start(mode how, const arguments& call, MPI_Request* handle) {
-    post(call.other.on, handle, [&](request& made) { begin(made.work, how, call); });
+    post(call.other.on, handle,
+         [&](request& made) __attribute__((always_inline)) { begin(made.work, how, call); });
 }
 
 class persistent_request final : public request {

@@ -57,7 +57,7 @@ class harvest {
 public:
     explicit harvest(MPI_Status* statuses) noexcept : statuses_(statuses) {}
 
-    void take(MPI_Request& handle) {
+    [[gnu::always_inline]] void take(MPI_Request& handle) {
         MPI_Status* const status = statuses_ != nullptr ? statuses_ + taken_ : nullptr;
         ++taken_;
         request* const found = active(handle);
@@ -65,12 +65,13 @@ public:
             set_empty_status(status);
             return;
         }
-        found->wait();
-        const int code = found->report(status);
-        if (code != MPI_SUCCESS || first_) [[unlikely]] {
-            note(*found, code);
+        if (found->plain) [[likely]] {
+            found->work.wait();
+            end(static_cast<plain_request&>(*found), handle, status);
+        } else {
+            found->wait();
+            end(*found, handle, status);
         }
-        found->retire(handle);
     }
 
     /// For a call that has one status, whose `MPI_ERROR` is not to be used.
@@ -93,7 +94,15 @@ public:
     [[nodiscard]] int taken() const noexcept { return static_cast<int>(taken_); }
 
 private:
-    void note(const request& which, int code) {
+    template <class Request>
+    [[gnu::flatten]] void end(Request& completed, MPI_Request& handle, MPI_Status* status) {
+        if (const int code = completed.report(status)) [[unlikely]] {
+            note(completed, code);
+        }
+        completed.retire(handle);
+    }
+
+    [[gnu::noinline]] void note(const request& which, int code) {
         if (!first_) {
             first_.emplace(*which.on, code, which.cause());
         }
@@ -144,11 +153,12 @@ int test_any(std::span<MPI_Request> handles) {
 }
 
 int wait_any(std::span<MPI_Request> handles) {
-    std::vector<request_base*, block_allocator<request_base*>> parts;
-    for (;; parts.clear()) {
+    std::vector<request_base*> parts;
+    for (;;) {
         if (const int first = first_complete(handles); first != none_yet) {
             return first;
         }
+        parts.clear();
         parts.reserve(handles.size());
         for (MPI_Request handle : handles) {
             if (request* const found = active(handle)) {

@@ -4,10 +4,10 @@
 
 namespace millrace::detail::mpi {
 
-/// What an `MPI_Request` stands for. By itself, one send or receive.
+/// What an `MPI_Request` stands for.
 class request : public pooled {
 public:
-    explicit request(communicator& in) noexcept : on(in) {}
+    [[gnu::always_inline]] explicit request(communicator& in) noexcept : on(in) {}
     request(const request&) = delete;
     request& operator=(const request&) = delete;
     virtual ~request() = default;
@@ -40,6 +40,20 @@ public:
     ref<communicator> on;
     transfer work;
     bool active = true;
+    bool plain = false;
+};
+
+/// One send or receive. Waits recognise it, and then make no virtual call.
+class plain_request final : public request {
+public:
+    [[gnu::always_inline]] explicit plain_request(communicator& in) noexcept : request(in) {
+        plain = true;
+    }
+
+    void retire(MPI_Request& handle) override {
+        handle = MPI_REQUEST_NULL;
+        delete this;
+    }
 };
 
 inline MPI_Request handle_of(request& made) noexcept {
@@ -47,10 +61,10 @@ inline MPI_Request handle_of(request& made) noexcept {
 }
 
 /// Makes a request, and hands it to the program once `start` has returned.
-template <class Request = request, class Start>
-void post(communicator& on, MPI_Request* handle, Start start) {
+template <class Request = plain_request, class Start>
+[[gnu::always_inline]] inline void post(communicator& on, MPI_Request* handle, Start start) {
     MPI_Request& result = given(handle);
-    auto made = std::make_unique<Request>(on);
+    std::unique_ptr<Request> made(new Request(on));  // NOLINT(modernize-make-unique): inlined.
     start(*made);
     result = handle_of(*made.release());
 }

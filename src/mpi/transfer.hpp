@@ -50,9 +50,11 @@ struct envelope {
 
 /// One operation of the engine's, with what it needs until it completes. It takes no memory and no
 /// share in anything: its owner keeps the communicator alive. It is used once.
+///
+/// What a small message passes through is inlined.
 class transfer final : public request_base {
 public:
-    transfer() noexcept {
+    [[gnu::always_inline]] transfer() noexcept {
         owner = std::shared_ptr<core>(std::shared_ptr<void>(), live.engine);
         deliver = [](completion& finished) noexcept {
             static_cast<transfer&>(finished).progress = stage::done;
@@ -62,7 +64,7 @@ public:
     transfer(const transfer&) = delete;
     transfer& operator=(const transfer&) = delete;
 
-    ~transfer() {
+    [[gnu::always_inline]] ~transfer() {
         if (!done()) [[unlikely]] {
             cancel();
             wait();
@@ -75,8 +77,9 @@ public:
         return *this;
     }
 
-    void send(const envelope& to, const buffer& data, const transfer_options& how,
-              payload::form as = payload::form::any) {
+    [[gnu::always_inline]] void send(const envelope& to, const buffer& data,
+                                     const transfer_options& how,
+                                     payload::form as = payload::form::any) {
         if (address(to, role::send)) {
             bytes_.bind(data, as);
             bytes_.load();
@@ -84,9 +87,11 @@ public:
         }
     }
 
-    void receive(const envelope& from, const buffer& room) { receive(from, room, *from.on.all); }
+    [[gnu::always_inline]] void receive(const envelope& from, const buffer& room) {
+        receive(from, room, *from.on.all);
+    }
 
-    void receive(const envelope& from, const buffer& room, source& through) {
+    [[gnu::always_inline]] void receive(const envelope& from, const buffer& room, source& through) {
         if (address(from, role::receive)) {
             bytes_.bind(room);
             if (!room.contiguous()) [[unlikely]] {
@@ -128,7 +133,7 @@ public:
     [[nodiscard]] std::string cause() const;
 
     /// The end of a blocking call.
-    void finish(MPI_Status* status) {
+    [[gnu::always_inline]] void finish(MPI_Status* status) {
         wait();
         if (const int code = report(status)) [[unlikely]] {
             throw failure(code, cause());

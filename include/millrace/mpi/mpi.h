@@ -276,8 +276,8 @@ typedef int MPI_Grequest_cancel_function(void* extra, int complete);
 #define MPI_ERR_ABI 62
 #define MPI_ERR_LASTCODE 16383
 
-/* No function here takes these. Programs name them in headers that they share with their one-sided
- * or I/O variants. */
+/* No function here takes these. Programs name them in files that they share with variants which use
+ * more of MPI. */
 typedef struct MPI_ABI_File* MPI_File;
 typedef struct MPI_ABI_Session* MPI_Session;
 typedef struct MPI_ABI_Win* MPI_Win;
@@ -286,10 +286,28 @@ typedef struct MPI_ABI_Win* MPI_Win;
 #define MPI_WIN_NULL ((MPI_Win)0x110)
 #define MPI_REPLACE ((MPI_Op)0x3c)
 #define MPI_NO_OP ((MPI_Op)0x3d)
+#define MPI_UNWEIGHTED ((int*)10)
+#define MPI_WEIGHTS_EMPTY ((int*)11)
+#define MPI_ROOT (-4)
+#define MPI_LOCK_EXCLUSIVE 301
+#define MPI_LOCK_SHARED 302
+#define MPI_MODE_NOCHECK 1024
+#define MPI_MODE_NOPRECEDE 2048
+#define MPI_MODE_NOPUT 4096
+#define MPI_MODE_NOSTORE 8192
+#define MPI_MODE_NOSUCCEED 16384
 #define MPI_WIN_BASE 601
+#define MPI_WIN_DISP_UNIT 602
+#define MPI_WIN_SIZE 603
 #define MPI_WIN_CREATE_FLAVOR 604
+#define MPI_WIN_MODEL 605
 #define MPI_WIN_FLAVOR_CREATE 311
 #define MPI_WIN_FLAVOR_ALLOCATE 312
+#define MPI_WIN_FLAVOR_DYNAMIC 313
+#define MPI_WIN_FLAVOR_SHARED 314
+#define MPI_WIN_UNIFIED 321
+#define MPI_WIN_SEPARATE 322
+#define MPI_MAX_PSET_NAME_LEN 1024
 
 /* Each function has a second name, PMPI_..., for a profiler that defines the first to call. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
