@@ -27,7 +27,7 @@
 /* This rank, how many there are, and its neighbours in a ring. */
 static int rank, size, next, previous;
 
-static inline void find_place(void) {
+static inline void find_place(void) { /* NOLINT(modernize-redundant-void-arg): C needs it. */
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &size);
     next = (rank + 1) % size;

@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* Says that MPIX_Query_cuda_support exists. Only that can tell whether this machine has CUDA. */
-#define MPIX_CUDA_AWARE_SUPPORT 1
+#define MPIX_CUDA_AWARE_SUPPORT 1 /* NOLINT(modernize-macro-to-enum) */
 
 /* 1 if buffers may be in CUDA memory: the library was built with CUDA, and finds a driver.
  * It may be called before MPI_Init. */

@@ -9,6 +9,7 @@
 extern "C" {
 #endif
 
+/* Programs test for these with #if. NOLINTBEGIN(modernize-macro-to-enum) */
 #define MPI_VERSION 5
 #define MPI_SUBVERSION 0
 #define MPI_ABI_VERSION 1
@@ -308,6 +309,7 @@ typedef struct MPI_ABI_Win* MPI_Win;
 #define MPI_WIN_UNIFIED 321
 #define MPI_WIN_SEPARATE 322
 #define MPI_MAX_PSET_NAME_LEN 1024
+/* NOLINTEND(modernize-macro-to-enum) */
 
 /* Each function has a second name, PMPI_..., for a profiler that defines the first to call. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
