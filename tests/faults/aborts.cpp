@@ -40,8 +40,8 @@ void send_each_round(const intercom& test) {
         const std::size_t round = test.hear_number();
         write_pattern(memory.in_round(round), round);
         const endpoint peer = connect_to(ctx, address);
-        outcome(start_send(peer, 1, memory.in_round(round)));
-        outcome(peer.async_wait_closed(use_request));
+        (void)outcome(start_send(peer, 1, memory.in_round(round)));
+        (void)outcome(peer.async_wait_closed(use_request));
         test.say("over");
     }
 }
@@ -169,7 +169,7 @@ TEST_CASE("a sender that aborts and overwrites delivers the original or an error
             test.process.stop();
         }
         peer.abort();
-        outcome(sent);
+        (void)outcome(sent);
         // The end first, which the receiver is the least likely to have copied.
         make_blank(data.last(4 * kib));
         make_blank(data);

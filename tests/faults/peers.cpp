@@ -24,7 +24,7 @@ void connect_and_wait(const intercom& test) {
         test.say("connected");
     }
     for (const endpoint& each : peers) {
-        outcome(start_send(each, 1, {}));
+        (void)outcome(start_send(each, 1, {}));
     }
     test.hear();
 }
