@@ -11,7 +11,7 @@
 namespace millrace::run {
 namespace {
 
-constexpr std::size_t longest_line = std::size_t{1} << 20;
+constexpr std::size_t most_held_back = std::size_t{1} << 20;
 
 bool same_file(int one, int other) {
     struct stat first{};
@@ -64,7 +64,7 @@ void relay::pass_on(stream& which) {
     std::string& text = which.unfinished;
     text.append(chunk.data(), size > 0 ? size : 0);
     const std::size_t ready =
-        size <= 0 || text.size() > longest_line ? text.size() : text.rfind('\n') + 1;
+        size <= 0 || text.size() > most_held_back ? text.size() : text.rfind('\n') + 1;
     const bool written = write_all(which.to, std::string_view(text).substr(0, ready));
     if (!written && errno != EPIPE) {
         say("cannot write the output: ", std::generic_category().message(errno));
