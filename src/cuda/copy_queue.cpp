@@ -297,8 +297,8 @@ void copy_queue::start_engines(batches& from) {
     engine_lane& lane = lane_for(work);
     lane.flying.splice(lane.flying.end(), from, from.begin());
     work.in_flight = false;
-    if (work.result != CUDA_SUCCESS ||
-        (work.result = lane.stream.open(gpu_.life())) != CUDA_SUCCESS) {
+    work.result = work.result != CUDA_SUCCESS ? work.result : lane.stream.open(gpu_.life());
+    if (work.result != CUDA_SUCCESS) {
         return;
     }
     // Within one GPU the driver would copy with a kernel of its own, which cannot be revoked.

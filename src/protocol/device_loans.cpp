@@ -23,8 +23,8 @@ struct device_lender::ledger {
 };
 
 device_lender::device_lender(const settings& limits, device* gpu, fallback_log& fallbacks,
-                             waker& engine_waker)
-    : wake(engine_waker),
+                             waker& to_wake)
+    : wake(to_wake),
       limits_(limits),
       gpu_(gpu),
       fallbacks_(fallbacks),
@@ -130,8 +130,9 @@ std::shared_ptr<const relay_chunk> device_lender::take_relay(int ordinal, std::s
     if (spare != spare_relays_.end()) {
         *chunk = std::move(*spare);
         spare_relays_.erase(spare);
-    } else if (error_code ec; (chunk->memory = gpu_->allocate(ordinal, relay_size, ec))) {
+    } else if (error_code ec; auto memory = gpu_->allocate(ordinal, relay_size, ec)) {
         chunk->ordinal = ordinal;
+        chunk->memory = std::move(memory);
         chunk->exported = make_export(gpu_->classify(chunk->memory.get()));
     } else {
         fallbacks_.note("device memory goes through the host, as the GPU has no room for a relay",
@@ -203,7 +204,8 @@ const device_loans::mapping* device_loans::borrow(std::uint64_t key, int ordinal
     mapping& mapped = entry->second;
     engine& owner = peer_.owner();
     error_code ec;
-    if (fresh && (mapped.base = owner.gpu->import_ipc(ordinal, found->second.handle, ec))) {
+    if (auto base = fresh ? owner.gpu->import_ipc(ordinal, found->second.handle, ec) : nullptr) {
+        mapped.base = std::move(base);
         // The driver, and not the peer, says how far the mapping reaches.
         const memory_info all = owner.gpu->classify(mapped.base.get());
         const std::size_t before = address_of(mapped.base.get()) - all.base;

@@ -41,7 +41,7 @@ struct relay_chunk {
 /// One engine's exports. The engine's lock guards it, but an export may die on any thread.
 class device_lender {
 public:
-    device_lender(const settings& limits, device* gpu, fallback_log& fallbacks, waker& wake);
+    device_lender(const settings& limits, device* gpu, fallback_log& fallbacks, waker& to_wake);
     device_lender(const device_lender&) = delete;
     device_lender& operator=(const device_lender&) = delete;
     ~device_lender();

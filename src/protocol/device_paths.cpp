@@ -126,7 +126,10 @@ bool inbound::gpu_writes(const extent& part, int ordinal, memory_info& known) {
         return gpu_copies_in_place(part.kind) && part.ordinal == ordinal;
     }
     if (shared_block* block = part.block()) {
-        block->pin_for(*engine_.gpu, ordinal);
+        if (const error_code ec = block->pin_for(*engine_.gpu, ordinal)) {
+            engine_.fallbacks.note("device memory is staged, as the GPU cannot pin its destination",
+                                   ec.message());
+        }
     }
     const auto holds = [&] {
         return wire::within(address_of(part.data) - known.base, part.size, known.size);

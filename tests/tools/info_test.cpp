@@ -147,7 +147,7 @@ TEST_CASE("the GPU is listed, and each kind of its memory is verified", "[.gpu]"
     INFO(info.out);
     REQUIRE(info.status == 0);
     CHECK(info.says("\"ordinal\": 0"));
-    CHECK(info.path("shm", "cudaMalloc") == "shm/device_copy");
+    CHECK(info.path("shm", "cudaMalloc") == "shm/staged");  // Unregistered, so never mapped.
     CHECK(info.path("tcp", "cudaMalloc") == "tcp/staged");
     CHECK(info.path("tcp", "cudaMalloc", "slow") != "[]");
     CHECK(info.path("tcp", "cudaHostAlloc") == "tcp/rendezvous");
