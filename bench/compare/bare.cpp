@@ -58,7 +58,7 @@ public:
             checked(connect(socket_, generic, length), "connect");
         } else {
             prctl(PR_SET_PTRACER, child);
-            socket_ = checked(accept(listener, nullptr, nullptr), "accept");
+            socket_ = checked(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC), "accept");
         }
         const int on = 1;
         setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);

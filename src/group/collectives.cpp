@@ -132,7 +132,8 @@ error_code group::broadcast(int root, segments data) noexcept {
 // The same tree the other way. Each rank passes on its own part and those of its subtree.
 error_code group::gather(int root, segment own, segment all) noexcept {
     error_code ec = check_rank(root, size);
-    if (ec || (rank == root && (ec = place_own(*this, own, all)))) {
+    ec = ec || rank != root ? ec : place_own(*this, own, all);
+    if (ec) {
         return ec;
     }
     const int place = (rank - root + size) % size;
@@ -173,7 +174,8 @@ error_code group::allgather(segment own, segment all) noexcept {
 // The tree is rooted at rank 0 whatever `root` is, which keeps the operands in rank order.
 error_code group::reduce(int root, segment values, reduction by) {
     error_code ec = check_rank(root, size);
-    if (ec || (ec = require_host(*this, values))) {
+    ec = ec ? ec : require_host(*this, values);
+    if (ec) {
         return ec;
     }
     const int subtree = rank != 0 ? std::min(rank & -rank, size - rank) : size;
@@ -184,7 +186,8 @@ error_code group::reduce(int root, segment values, reduction by) {
     }
     accumulator sum{values, {spare.data(), values.size}, by};
     for (int step = 1; step < subtree; step *= 2) {
-        if ((ec = receive_from(*this, rank + step, {&sum.other, 1}))) {
+        ec = receive_from(*this, rank + step, {&sum.other, 1});
+        if (ec) {
             return ec;
         }
         sum.absorb(false);
@@ -224,7 +227,8 @@ error_code group::allreduce(segment values, reduction by) {
     }
     accumulator sum{values, {spare.data(), values.size}, by};
     if (paired) {
-        if ((ec = receive_from(*this, rank - 1, {&sum.other, 1}))) {
+        ec = receive_from(*this, rank - 1, {&sum.other, 1});
+        if (ec) {
             return ec;
         }
         sum.absorb(true);
@@ -233,7 +237,8 @@ error_code group::allreduce(segment values, reduction by) {
     for (int bit = 1; bit < playing; bit *= 2) {
         const int other = seat ^ bit;
         const int partner = other < pairs ? 2 * other + 1 : other + pairs;
-        if ((ec = trade(*this, partner, {&sum.total, 1}, partner, {&sum.other, 1}))) {
+        ec = trade(*this, partner, {&sum.total, 1}, partner, {&sum.other, 1});
+        if (ec) {
             return ec;
         }
         sum.absorb(other < seat);

@@ -97,7 +97,7 @@ void outlive_one_peer(const context& ctx, const listener& door, std::string_view
         test.say("connecting");
         const endpoint peer = connect_to(own, address);
         test.say("connected");
-        mixed_traffic(own, peer);
+        (void)mixed_traffic(own, peer);
     });
     victim.say(door.address());
     while (victim.hear() != stage) {
