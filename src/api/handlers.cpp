@@ -145,6 +145,21 @@ void deliver_to_handler(completion& done) noexcept {
     }
 }
 
+/// The `io_context` executor inside `where`, if that is what it holds.
+const asio::io_context::executor_type* plain_executor(const asio::any_io_executor& where) {
+    using plain = asio::io_context::executor_type;
+    // In Boost 1.81, `target` does not check the type.
+    return where.target_type() == typeid(plain) ? where.target<plain>() : nullptr;
+}
+
+/// Queues `work` in a block from the cache.
+template <class Work, class Relationship>
+void queue(const asio::io_context::executor_type& where, Work work, Relationship relationship) {
+    asio::require(where, asio::execution::blocking.never, relationship,
+                  asio::execution::allocator(block_allocator<void>()))
+        .execute(std::move(work));
+}
+
 /// What an `io_context` queues. Destroyed unrun, it destroys the handler uncalled.
 struct queued_handler {
     struct discard {
@@ -171,9 +186,19 @@ public:
             link.poller_queued = false;
             return;
         }
-        // A copy: once queued, the poller may run on another thread and free the core.
-        const asio::any_io_executor where = link.executor;
-        asio::defer(where, std::move(*this));
+        requeue();
+    }
+
+    /// As a continuation, which wakes none of the executor's other threads.
+    void requeue() {
+        // Each way copies the executor: once queued, the poller may run elsewhere and free the
+        // core.
+        if (const auto* plain = plain_executor(owner_->executor->executor)) {
+            queue(*plain, std::move(*this), asio::execution::relationship.continuation);
+        } else {
+            const asio::any_io_executor where = owner_->executor->executor;
+            asio::defer(where, std::move(*this));
+        }
     }
 
 private:
@@ -234,15 +259,11 @@ const asio::any_io_executor& executor_of(const core* owner) noexcept {
 }
 
 bool post_to_io_context(const asio::any_io_executor& where, handler_base& operation) {
-    using plain = asio::io_context::executor_type;
-    // In Boost 1.81, `target` does not check the type.
-    if (where.target_type() != typeid(plain)) {
-        return false;
+    const auto* plain = plain_executor(where);
+    if (plain != nullptr) {
+        queue(*plain, queued_handler{{&operation, {}}}, asio::execution::relationship.fork);
     }
-    asio::require(*where.target<plain>(), asio::execution::blocking.never,
-                  asio::execution::allocator(block_allocator<void>()))
-        .execute(queued_handler{{&operation, {}}});
-    return true;
+    return plain != nullptr;
 }
 
 void enlist(handler_base& operation, asio::execution_context* where) {
@@ -263,7 +284,7 @@ void poll_from_executor(const std::shared_ptr<core>& owner) noexcept {
         return;
     }
     try {
-        asio::post(link.executor, poller(owner));
+        poller(owner).requeue();
     } catch (const std::exception&) {
         link.poller_queued = false;  // The progress thread does the work instead.
     }

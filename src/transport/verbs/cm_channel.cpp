@@ -1,5 +1,7 @@
 #include "transport/verbs/cm_channel.hpp"
 
+#include <poll.h>
+
 #include <cerrno>
 #include <cstring>
 
@@ -46,8 +48,11 @@ error_code cm_channel::adopt(rdma_cm_id& id) {
 }
 
 std::optional<cm_event> cm_channel::next() noexcept {
+    // librdmacm allocates an event before it finds that there is none, and a link asks on every
+    // wake.
+    pollfd waiting{channel_->fd, POLLIN, 0};
     rdma_cm_event* raw = nullptr;
-    if (rdma_get_cm_event(channel_.get(), &raw) != 0) {
+    if (poll(&waiting, 1, 0) == 0 || rdma_get_cm_event(channel_.get(), &raw) != 0) {
         return std::nullopt;
     }
     cm_event event{.type = raw->event, .status = raw->status, .id = raw->id};
