@@ -142,7 +142,8 @@ TEST_CASE("the end of a kernel moves its message while nobody calls the library"
     request received = start_receive(rig.link.b, 1, room.all());
     CHECK_FALSE(received.wait_for(20ms));  // Long enough for every thread to fall asleep.
     stream->release();
-    eventually([&] { return room.holds(1); });
+    eventually([&] { return received.done(); });  // This drives nothing.
+    CHECK(room.holds(1));
     finish(sent);
     finish(received);
 }
