@@ -37,7 +37,22 @@ function check_source(header, parts, depth) {
     }
 }
 
-FNR == 1 { split(FILENAME, file, "/") }
+FNR == 1 { split(FILENAME, file, "/"); depth_of_names = 0 }
+
+# Two layers never see each other's headers, so the compiler cannot tell when both define one name.
+file[1] == "src" || file[1] == "include" {
+    if ($0 ~ /^namespace .*\{$/) {
+        names[++depth_of_names] = NF == 2 ? "(" FILENAME ")" : $2
+    } else if ($0 ~ /^\}( +\/\/ namespace.*)$/ || ($0 == "}" && names[depth_of_names] ~ /^boost/)) {
+        --depth_of_names
+    } else if ($0 ~ /^(class|struct|enum class) (MILLRACE_API )?[a-z_0-9]+( final)? [:{]/) {
+        name = $1 == "enum" || $2 == "MILLRACE_API" ? $3 : $2
+        for (i = depth_of_names; i >= 1; --i) name = names[i] "::" name
+        if (name in defined_in && defined_in[name] != FILENAME)
+            report(name " is also defined in " defined_in[name])
+        defined_in[name] = FILENAME
+    }
+}
 
 FILENAME ~ /^src\/protocol\// && $0 !~ /^[ \t]*\/\// && $0 ~ clock {
     report("src/protocol reads no clock; take the time as an argument")

@@ -14,12 +14,12 @@ class io_context;
 namespace millrace::detail {
 
 /// Carries handshake messages over a socket or a link, and then becomes the connection's link.
-class channel {
+class handshake_channel {
 public:
     /// The bytes are unchecked. It may destroy the channel.
     using on_message = std::function<void(const error_code&, const handshake::bytes&)>;
 
-    virtual ~channel() = default;
+    virtual ~handshake_channel() = default;
 
     /// Never waits, since a whole handshake fits in any fresh connection's buffers. A failure shows
     /// in the next `receive`, after whatever the peer had sent.
@@ -32,15 +32,15 @@ public:
     virtual std::unique_ptr<link> into_link(error_code& ec) = 0;
 };
 
-std::unique_ptr<channel> make_tcp_channel(boost::asio::io_context& io, unique_fd socket);
+std::unique_ptr<handshake_channel> make_tcp_channel(boost::asio::io_context& io, unique_fd socket);
 
 using link_maker = std::function<std::unique_ptr<link>(unique_fd, error_code&)>;
 
-std::unique_ptr<channel> make_unix_channel(boost::asio::io_context& io, unique_fd socket,
-                                           link_maker make);
+std::unique_ptr<handshake_channel> make_unix_channel(boost::asio::io_context& io, unique_fd socket,
+                                                     link_maker make);
 
 /// One message is one frame.
-std::unique_ptr<channel> make_link_channel(boost::asio::io_context& io,
-                                           std::unique_ptr<link> carrier);
+std::unique_ptr<handshake_channel> make_link_channel(boost::asio::io_context& io,
+                                                     std::unique_ptr<link> carrier);
 
 }  // namespace millrace::detail

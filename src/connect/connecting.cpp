@@ -69,7 +69,8 @@ private:
         dialer_.emplace(services_, target_, std::bind_front(&connecting::on_dialled, this));
     }
 
-    void on_dialled(const error_code& ec, std::unique_ptr<channel> opened, const ip_address& peer) {
+    void on_dialled(const error_code& ec, std::unique_ptr<handshake_channel> opened,
+                    const ip_address& peer) {
         if (ec) {
             finish(ec, {});
             return;
@@ -184,7 +185,7 @@ private:
             return;
         }
         dialer_.emplace(services_, parsed_address{transport::rdma, offered.host, offered.port},
-                        [this](const error_code& failure, std::unique_ptr<channel> opened,
+                        [this](const error_code& failure, std::unique_ptr<handshake_channel> opened,
                                const ip_address& /*peer*/) {
                             if (failure) {
                                 pass_over(setback::failed, failure);
@@ -194,7 +195,7 @@ private:
                         });
     }
 
-    void present_ticket(std::unique_ptr<channel> opened) {
+    void present_ticket(std::unique_ptr<handshake_channel> opened) {
         second_ = std::move(opened);
         second_->send(side_.ticket_for(trying_));
         second_->receive(std::bind_front(&connecting::on_ticket, this));
@@ -299,8 +300,8 @@ private:
     passed_over without_rdma_;
 
     std::optional<dialer> dialer_;
-    std::unique_ptr<channel> first_;
-    std::unique_ptr<channel> second_;
+    std::unique_ptr<handshake_channel> first_;
+    std::unique_ptr<handshake_channel> second_;
     std::unique_ptr<link> candidate_;
     wakeup next_step_;
     wakeup deadline_;

@@ -114,7 +114,7 @@ void dialer::on_failure(const error_code& ec) {
 }
 
 // The callback's arguments are copies, which outlive the dialer.
-void dialer::finish(error_code ec, std::unique_ptr<channel> opened) {
+void dialer::finish(error_code ec, std::unique_ptr<handshake_channel> opened) {
     patience_.cancel();
     std::exchange(then_, {})(ec, std::move(opened), ip_address(current_));
 }

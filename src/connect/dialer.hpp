@@ -13,8 +13,8 @@ namespace millrace::detail {
 class dialer {
 public:
     /// Never called inline. It may destroy the dialer.
-    using on_dialled =
-        std::function<void(const error_code&, std::unique_ptr<channel>, const ip_address&)>;
+    using on_dialled = std::function<void(const error_code&, std::unique_ptr<handshake_channel>,
+                                          const ip_address&)>;
 
     dialer(connector_services& services, parsed_address target, on_dialled then);
 
@@ -27,7 +27,7 @@ private:
     void on_tcp_writable();
     void on_tcp_failure(int number);
     void on_failure(const error_code& ec);
-    void finish(error_code ec, std::unique_ptr<channel> opened);
+    void finish(error_code ec, std::unique_ptr<handshake_channel> opened);
 
     connector_services& services_;
     parsed_address target_;

@@ -8,7 +8,7 @@
 namespace millrace::detail {
 namespace {
 
-class link_channel final : public channel, private link_handler {
+class link_channel final : public handshake_channel, private link_handler {
 public:
     link_channel(boost::asio::io_context& io, std::unique_ptr<link> carrier)
         : carrier_(std::move(carrier)), next_poll_(io) {}
@@ -97,8 +97,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<channel> make_link_channel(boost::asio::io_context& io,
-                                           std::unique_ptr<link> carrier) {
+std::unique_ptr<handshake_channel> make_link_channel(boost::asio::io_context& io,
+                                                     std::unique_ptr<link> carrier) {
     return std::make_unique<link_channel>(io, std::move(carrier));
 }
 

@@ -19,7 +19,7 @@ constexpr auto grace_to_choose = 10s;
 /// rdma_cm has no backlog in which a burst can wait, so it waits here, up to this many.
 constexpr std::size_t overflow_capacity = 4 * lobby::capacity;
 
-void turn_away(channel& from) {
+void turn_away(handshake_channel& from) {
     from.send(handshake::encode(handshake::refusal{handshake::refusal::kind::busy, {}}));
 }
 
@@ -44,7 +44,8 @@ bool lobby::evict_stalled() {
     return true;
 }
 
-void lobby::admit(std::unique_ptr<channel> first, transport over, const ip_address& peer) {
+void lobby::admit(std::unique_ptr<handshake_channel> first, transport over,
+                  const ip_address& peer) {
     if (full() && !evict_stalled() && visitors_.size() >= overflow_capacity) {
         turn_away(*first);
         return;
@@ -122,7 +123,7 @@ void lobby::on_choice(place who) {
     outlives_this(std::move(result));
 }
 
-void lobby::admit_second(std::unique_ptr<channel> second, transport over) {
+void lobby::admit_second(std::unique_ptr<handshake_channel> second, transport over) {
     // Each honest one belongs to a visitor, and presents its ticket at once.
     if (strangers_.size() >= capacity) {
         strangers_.pop_front();
@@ -131,7 +132,7 @@ void lobby::admit_second(std::unique_ptr<channel> second, transport over) {
     who->second = std::move(second);
     limit_time(who->deadline, [this, who] { strangers_.erase(who); });
     who->second->receive([this, who, over](const error_code& ec, const handshake::bytes& message) {
-        std::unique_ptr<channel> known = std::move(who->second);
+        std::unique_ptr<handshake_channel> known = std::move(who->second);
         strangers_.erase(who);
         if (!ec) {
             on_ticket(std::move(known), over, message);
@@ -139,7 +140,7 @@ void lobby::admit_second(std::unique_ptr<channel> second, transport over) {
     });
 }
 
-void lobby::on_ticket(std::unique_ptr<channel> second, transport over,
+void lobby::on_ticket(std::unique_ptr<handshake_channel> second, transport over,
                       const handshake::bytes& message) {
     error_code ignored;
     const auto received = handshake::decode(message, ignored);
@@ -147,7 +148,7 @@ void lobby::on_ticket(std::unique_ptr<channel> second, transport over,
         return;
     }
     for (visitor& owner : visitors_) {
-        std::unique_ptr<channel>& slot = over == transport::shm ? owner.shm : owner.rdma;
+        std::unique_ptr<handshake_channel>& slot = over == transport::shm ? owner.shm : owner.rdma;
         const auto answer =
             slot ? std::nullopt
                  : owner.side.answer_ticket(over, std::get<handshake::ticket>(*received));

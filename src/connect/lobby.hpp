@@ -23,10 +23,10 @@ public:
     bool evict_stalled();
 
     /// Starts a handshake. `over` is the transport that `first` would become.
-    void admit(std::unique_ptr<channel> first, transport over, const ip_address& peer);
+    void admit(std::unique_ptr<handshake_channel> first, transport over, const ip_address& peer);
 
     /// Takes a second connection, which must present the ticket of a handshake that is under way.
-    void admit_second(std::unique_ptr<channel> second, transport over);
+    void admit_second(std::unique_ptr<handshake_channel> second, transport over);
 
 private:
     struct visitor {
@@ -37,9 +37,9 @@ private:
         std::string address;
         std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
         transport first_over = transport::automatic;
-        std::unique_ptr<channel> first;
-        std::unique_ptr<channel> shm;
-        std::unique_ptr<channel> rdma;
+        std::unique_ptr<handshake_channel> first;
+        std::unique_ptr<handshake_channel> shm;
+        std::unique_ptr<handshake_channel> rdma;
         wakeup deadline;
     };
 
@@ -47,7 +47,7 @@ private:
     struct stranger {
         explicit stranger(boost::asio::io_context& io) : deadline(io) {}
 
-        std::unique_ptr<channel> second;
+        std::unique_ptr<handshake_channel> second;
         wakeup deadline;
     };
 
@@ -57,7 +57,7 @@ private:
     void on_message(place who, const error_code& ec, const handshake::bytes& message);
     void on_choice(place who);
     void on_failure(place who, const handshake::step& last);
-    void on_ticket(std::unique_ptr<channel> second, transport over,
+    void on_ticket(std::unique_ptr<handshake_channel> second, transport over,
                    const handshake::bytes& message);
     void limit_time(wakeup& deadline, wakeup::action expire) const;
 

@@ -12,7 +12,7 @@
 namespace millrace::detail {
 namespace {
 
-class socket_channel final : public channel {
+class socket_channel final : public handshake_channel {
 public:
     enum class framing : std::uint8_t { stream, packets };
 
@@ -78,7 +78,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<channel> make_tcp_channel(boost::asio::io_context& io, unique_fd socket) {
+std::unique_ptr<handshake_channel> make_tcp_channel(boost::asio::io_context& io, unique_fd socket) {
     // The offer follows the proof at once, and must not wait for its acknowledgement.
     const int on = 1;
     setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
@@ -87,8 +87,8 @@ std::unique_ptr<channel> make_tcp_channel(boost::asio::io_context& io, unique_fd
         [](unique_fd finished, error_code& /*ec*/) { return make_tcp_link(std::move(finished)); });
 }
 
-std::unique_ptr<channel> make_unix_channel(boost::asio::io_context& io, unique_fd socket,
-                                           link_maker make) {
+std::unique_ptr<handshake_channel> make_unix_channel(boost::asio::io_context& io, unique_fd socket,
+                                                     link_maker make) {
     return std::make_unique<socket_channel>(io, std::move(socket), socket_channel::framing::packets,
                                             std::move(make));
 }

@@ -30,7 +30,7 @@ struct loopback : rig {
         return socket;
     }
 
-    handshake::bytes next_message(channel& from) {
+    handshake::bytes next_message(handshake_channel& from) {
         std::optional<handshake::bytes> got;
         from.receive([&](const error_code&, const handshake::bytes& message) { got = message; });
         run_until([&] { return got.has_value(); });
@@ -38,8 +38,8 @@ struct loopback : rig {
     }
 
     /// Plays the connecting side as far as the offer.
-    std::unique_ptr<channel> reach_offer(const std::string& address,
-                                         handshake::connecting_side& side) {
+    std::unique_ptr<handshake_channel> reach_offer(const std::string& address,
+                                                   handshake::connecting_side& side) {
         auto first = make_tcp_channel(io(), stray(address));
         first->send(side.first_message());
         first->send(side.on_message(next_message(*first)).replies.at(0));
@@ -360,7 +360,7 @@ TEST_CASE_METHOD(loopback, "more stalled handshakes than the limit keep no clien
 
 TEST_CASE_METHOD(loopback, "a client that is turned away comes back") {
     const unique_fd port = listen_tcp(ip_of("127.0.0.1:0")).socket;
-    std::unique_ptr<channel> served;
+    std::unique_ptr<handshake_channel> served;
     int visits = 0;
     const auto task =
         client.connector->connect(ip_address::of_socket(port.get()).text(), {}, [](auto&&...) {});

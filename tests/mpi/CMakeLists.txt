@@ -36,7 +36,11 @@ foreach(transport shm tcp)
   millrace_add_test(mpi_gpu.${transport}
     COMMAND millrace-run -n 2 $<TARGET_FILE:mpi_device> real ${over} LABELS gpu)
 endforeach()
-millrace_add_test(mpi_wrappers COMMAND ${here}/wrappers_test ${PROJECT_BINARY_DIR})
+if(MILLRACE_SANITIZE)
+  set(sanitized LDFLAGS=-fsanitize=${MILLRACE_SANITIZE})  # FindMPI drops it from a wrapper's flags.
+endif()
+millrace_add_test(mpi_wrappers COMMAND ${here}/wrappers_test ${PROJECT_BINARY_DIR}
+                  ENVIRONMENT ${sanitized})
 if(NOT MILLRACE_SANITIZE)
   millrace_add_test(mpi_abi COMMAND ${here}/abi_test ${PROJECT_BINARY_DIR} ${MILLRACE_MPICH_PREFIX})
 endif()

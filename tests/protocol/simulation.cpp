@@ -409,6 +409,10 @@ private:
             each.cache.shut_down();
             judge_.expect(each.nic->registered() == 0, "a registration leaked");
         }
+        // These hold blocks that a node's GPU has pinned.
+        for (const port& each : ports_) {
+            each.cable->ends.at(each.side).shared.clear();
+        }
         operations_.clear();
         sends_.clear();
         receives_.clear();

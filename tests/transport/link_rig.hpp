@@ -49,7 +49,7 @@ inline bytes pattern(std::size_t size, std::size_t seed) {
 }
 
 inline bool same(const bytes& a, const bytes& b) {
-    return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size()) == 0;
+    return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
 }
 
 struct job final : detail::read_job {
