@@ -15,7 +15,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 add_subdirectory(src)
-if(MILLRACE_BUILD_PROGRAMS AND EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+if(MILLRACE_BUILD_PROGRAMS)
   add_subdirectory(bench)
   millrace_install(millrace-bench)
 endif()

@@ -1,8 +1,6 @@
 foreach(folder base memory cuda transport/shm transport/tcp transport/self transport/verbs protocol
                connect progress api group)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
 
 get_property(layers GLOBAL PROPERTY millrace_layers)
@@ -26,9 +24,7 @@ target_link_options(millrace PRIVATE $<$<NOT:$<BOOL:${MILLRACE_SANITIZE}>>:LINKE
 millrace_install(millrace)
 
 # These are built on the library, not into it.
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/mpi/CMakeLists.txt)
-  add_subdirectory(mpi)
-endif()
-if(MILLRACE_BUILD_PROGRAMS AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tools/CMakeLists.txt)
+add_subdirectory(mpi)
+if(MILLRACE_BUILD_PROGRAMS)
   add_subdirectory(tools)
 endif()

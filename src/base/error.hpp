@@ -12,8 +12,12 @@ namespace millrace::detail {
 error_code explain(error kind, std::string particulars) noexcept;
 
 template <class... Parts>
-error_code make_error(error kind, const Parts&... parts) {
-    return explain(kind, concat(parts...));
+error_code make_error(error kind, const Parts&... parts) noexcept {
+    try {
+        return explain(kind, concat(parts...));
+    } catch (const std::bad_alloc&) {
+        return kind;
+    }
 }
 
 /// The failure of a system call while doing `what`. Running out of memory or descriptors gives

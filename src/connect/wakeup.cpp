@@ -5,10 +5,10 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <csignal>
 #include <list>
 #include <optional>
 
+#include "base/blocked_signals.hpp"
 #include "base/error.hpp"
 
 namespace millrace::detail {
@@ -16,22 +16,6 @@ namespace {
 
 namespace asio = boost::asio;
 using descriptor = asio::posix::stream_descriptor;
-
-/// Asio starts its resolver's thread on first use, with the caller's signal mask.
-class blocked_signals {
-public:
-    blocked_signals() noexcept {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_BLOCK, &all, &before_);
-    }
-    blocked_signals(const blocked_signals&) = delete;
-    blocked_signals& operator=(const blocked_signals&) = delete;
-    ~blocked_signals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-private:
-    sigset_t before_{};
-};
 
 }  // namespace
 
@@ -135,7 +119,7 @@ void wakeup::when_resolved(const std::string& host, std::uint16_t port, on_resol
              found);
     };
     try {
-        const blocked_signals guard;
+        const blocked_signals inherited;  // By the resolver's thread, which starts on first use.
         wait.resolver.emplace(*io_).async_resolve(host, std::to_string(port),
                                                   resolver::numeric_service, resolved);
     } catch (const boost::system::system_error& failure) {

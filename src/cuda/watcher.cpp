@@ -7,11 +7,12 @@
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
-#include <csignal>
 #include <cstdlib>
 #include <list>
 #include <mutex>
 #include <thread>
+
+#include "base/blocked_signals.hpp"
 
 namespace millrace::detail::cuda {
 namespace {
@@ -53,15 +54,7 @@ private:
     };
 
     void start() {
-        struct blocked_signals {
-            sigset_t before{};
-            blocked_signals() noexcept {
-                sigset_t all;
-                sigfillset(&all);
-                pthread_sigmask(SIG_SETMASK, &all, &before);
-            }
-            ~blocked_signals() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
-        } const inherited;
+        const blocked_signals inherited;
         thread_ = std::thread([this] { run(); });
         // The driver is initialised by now, so this runs before its own handlers take it down.
         (void)std::atexit([] { instance().stop(); });

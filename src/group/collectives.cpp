@@ -55,13 +55,9 @@ std::array<segment, 2> places(segment all, int ranks, int first, int count) noex
 /// may be in device memory.
 error_code place_own(group& in, segment own, segment all) noexcept {
     if (all.size != own.size * in.size) {
-        try {
-            return make_error(error::invalid_argument, "gathering ", own.size,
-                              " bytes from each of ", in.size, " ranks needs a buffer of ",
-                              own.size * in.size, ", not ", all.size);
-        } catch (const std::bad_alloc&) {
-            return error::invalid_argument;
-        }
+        return make_error(error::invalid_argument, "gathering ", own.size, " bytes from each of ",
+                          in.size, " ranks needs a buffer of ", own.size * in.size, ", not ",
+                          all.size);
     }
     const segment place{all.data + in.rank * own.size, own.size};
     return place.data == own.data ? error_code{}

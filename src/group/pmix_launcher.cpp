@@ -7,8 +7,8 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <csignal>
 
+#include "base/blocked_signals.hpp"
 #include "group/job_socket.hpp"
 #include "group/launcher.hpp"
 
@@ -93,13 +93,8 @@ private:
     }
 
     error_code start() {
-        // The thread that PMIx starts inherits this mask.
-        sigset_t all;
-        sigset_t before;
-        sigfillset(&all);
-        ::pthread_sigmask(SIG_BLOCK, &all, &before);
+        const blocked_signals inherited;  // By the thread that PMIx starts.
         const pmix_status_t status = init_(&self, nullptr, 0);
-        ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
         return status == PMIX_SUCCESS
                    ? error_code{}
                    : failure("reaching the launcher that PMIX_NAMESPACE comes from", status);

@@ -172,12 +172,8 @@ bool roster::ring_closed(error_code& ec) noexcept {
 }
 
 error_code roster::death_of(int rank) noexcept {
-    try {
-        return make_error(error::peer_lost, "rank ", rank,
-                          " of the job has died, stopped answering or left too early");
-    } catch (const std::bad_alloc&) {
-        return error::peer_lost;
-    }
+    return make_error(error::peer_lost, "rank ", rank,
+                      " of the job has died, stopped answering or left too early");
 }
 
 void roster::on_death_notice(std::uint32_t rank) noexcept {

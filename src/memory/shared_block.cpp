@@ -10,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/units.hpp"
+#include "memory/address_space.hpp"
 #include "memory/device.hpp"
 
 namespace millrace::detail {
@@ -46,7 +47,7 @@ shared_block::~shared_block() {
 
 std::shared_ptr<shared_block> shared_block::create(std::size_t size, error_code& ec) {
     // A memfd is not charged until it is touched, so an impossible size would end the process then.
-    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    const std::size_t page = page_size();
     const std::size_t installed = page * static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES));
     if (size > installed) {
         ec = make_error(error::out_of_resources, "cannot allocate ", format_bytes(size),

@@ -5,12 +5,12 @@
 
 #include <cerrno>
 #include <chrono>
-#include <csignal>
 #include <cstdlib>
 #include <memory>
 #include <system_error>
 #include <thread>
 
+#include "base/blocked_signals.hpp"
 #include "base/spin.hpp"
 #include "base/text.hpp"
 
@@ -20,22 +20,6 @@ namespace {
 std::mutex start_mutex;
 unmap_monitor* running = nullptr;
 std::atomic<bool> discarding{false};
-
-/// Blocks every signal in this thread while it lives, for the threads started meanwhile to inherit.
-class signals_blocked {
-public:
-    signals_blocked() noexcept {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &before_);
-    }
-    signals_blocked(const signals_blocked&) = delete;
-    signals_blocked& operator=(const signals_blocked&) = delete;
-    ~signals_blocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
-private:
-    sigset_t before_{};
-};
 
 /// The monitor's thread outlives every context, so `dlclose` must leave its code mapped.
 void keep_library_loaded() noexcept {
@@ -94,7 +78,7 @@ void unmap_monitor::before_leak_check() noexcept {
 
 std::string unmap_monitor::start() {
     try {
-        const signals_blocked inherited;
+        const blocked_signals inherited;
         std::string why_not = events_.open();
         if (why_not.empty()) {
             // Nothing is watched until the thread has got through its start-up, which allocates.

@@ -6,9 +6,9 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <csignal>
 #include <future>
 
+#include "base/blocked_signals.hpp"
 #include "base/log.hpp"
 #include "progress/driver.hpp"
 
@@ -114,12 +114,9 @@ private:
 };
 
 progress_thread::progress_thread(driver& drives, event_set& events) : driver_(drives) {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     int cause = 0;
     try {
+        const blocked_signals inherited;
         loop_ = std::make_unique<loop>(drives, events);
         thread_ = std::thread([this] { loop_->run(); });
     } catch (const boost::system::system_error& failure) {
@@ -129,7 +126,6 @@ progress_thread::progress_thread(driver& drives, event_set& events) : driver_(dr
     } catch (const std::bad_alloc&) {
         cause = ENOMEM;
     }
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
     if (!thread_.joinable()) {
         throw boost::system::system_error(
             system_failure(error::out_of_resources, "cannot start the progress thread", cause));

@@ -5,9 +5,9 @@
 #include <sys/eventfd.h>
 
 #include <cerrno>
-#include <csignal>
 #include <system_error>
 
+#include "base/blocked_signals.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 
@@ -65,19 +65,14 @@ error_code async_dispatcher::start() {
     if (!epoll_ || !stop_ || !add_to_epoll(epoll_, stop_.get(), nullptr)) {
         return system_failure(error::out_of_resources, what, errno);
     }
-    sigset_t all;
-    sigset_t before;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = 0;
     try {
+        const blocked_signals inherited;
         thread_ = std::thread([this] { run(); });
-        ::pthread_setname_np(thread_.native_handle(), "millrace-verbs");
     } catch (const std::system_error& thrown) {
-        failure = thrown.code().value();
+        return system_failure(error::out_of_resources, what, thrown.code().value());
     }
-    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    return failure == 0 ? error_code{} : system_failure(error::out_of_resources, what, failure);
+    ::pthread_setname_np(thread_.native_handle(), "millrace-verbs");
+    return {};
 }
 
 async_dispatcher::~async_dispatcher() {

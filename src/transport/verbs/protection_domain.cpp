@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/units.hpp"
+#include "memory/address_space.hpp"
 #include "transport/verbs/addresses.hpp"
 #include "transport/verbs/gpudirect.hpp"
 
@@ -82,7 +83,7 @@ unique_mr protection_domain::register_host(segment range, access rights) {
 
 unique_mr protection_domain::register_device(int ordinal, segment range, access rights,
                                              std::string& story) {
-    const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+    const std::size_t page = page_size();
     const std::uintptr_t start = address_of(range.data);
     const std::uintptr_t first_page = round_down(start, page);
     const segment pages{pointer_to(first_page), round_up(start + range.size, page) - first_page};
