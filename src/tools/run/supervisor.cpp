@@ -85,7 +85,8 @@ public:
             running_[spawn(wanted_.command, original, prepare)] = rank;
         }
         // The ranks stay in the group that the terminal knows. This process must outlive its end.
-        ::setpgid(0, 0);
+        // Were it in the same session, the last rank's exit could orphan that group and hang it up.
+        ::setsid();
         output_.start();
     }
 
