@@ -21,9 +21,13 @@ public:
 
     virtual ~handshake_channel() = default;
 
-    /// Never waits, since a whole handshake fits in any fresh connection's buffers. A failure shows
-    /// in the next `receive`, after whatever the peer had sent.
+    /// Never waits. What finds no room goes during the next `receive` or `when_sent`. A failure
+    /// shows in the next `receive`, after whatever the peer had sent.
     virtual void send(handshake::bytes_view message) = 0;
+
+    /// Calls back, perhaps inline, once no message is waiting for room or the channel has failed.
+    /// The callback may destroy the channel. A fresh socket has room for a whole handshake.
+    virtual void when_sent(const std::function<void()>& then) { then(); }
 
     /// Takes one message and not a byte more. The callback is never called inline.
     virtual void receive(on_message then) = 0;

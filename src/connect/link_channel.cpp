@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 #include <optional>
 
 #include "base/error.hpp"
@@ -19,15 +20,21 @@ public:
 
     void send(handshake::bytes_view message) override {
         stop_waiting();
-        if (std::byte* const room = failure_ ? nullptr : carrier_->reserve(message.size())) {
-            std::ranges::copy(message, room);
-            carrier_->commit(message.size());
-            carrier_->flush();
-        }
-        // A link without room for so little has failed, which its next poll reports.
+        unsent_.emplace_back(message.begin(), message.end());
+        send_what_fits();
         if (then_) {
             poll_soon();
         }
+    }
+
+    void when_sent(const std::function<void()>& then) override {
+        if (unsent_.empty() || failure_) {
+            then();
+            return;
+        }
+        stop_waiting();
+        on_sent_ = then;
+        poll_soon();
     }
 
     void receive(on_message then) override {
@@ -43,6 +50,20 @@ public:
     }
 
 private:
+    /// Under a low memlock limit an RDMA link has two buffers, and the peer's answer can arrive
+    /// before the completion that frees one.
+    void send_what_fits() {
+        for (; !unsent_.empty() && !failure_; unsent_.pop_front()) {
+            std::byte* const room = carrier_->reserve(unsent_.front().size());
+            if (room == nullptr) {
+                return;
+            }
+            std::ranges::copy(unsent_.front(), room);
+            carrier_->commit(unsent_.front().size());
+            carrier_->flush();
+        }
+    }
+
     void stop_waiting() {
         next_poll_.cancel();
         if (std::exchange(armed_, false)) {
@@ -56,7 +77,13 @@ private:
 
     void poll() {
         const bool active = !failure_ && carrier_->poll(*this);
-        if (arrived_ || failure_) {
+        send_what_fits();
+        if (on_sent_ && arrived_) {
+            failure_ = make_error(error::protocol_violation, "the peer spoke out of turn");
+        }
+        if (on_sent_ && (unsent_.empty() || failure_)) {
+            std::exchange(on_sent_, {})();
+        } else if (arrived_ || failure_) {
             const error_code ec = arrived_ ? error_code() : failure_;
             const handshake::bytes message =
                 std::exchange(arrived_, {}).value_or(handshake::bytes());
@@ -92,6 +119,8 @@ private:
     std::optional<handshake::bytes> arrived_;
     error_code failure_;
     on_message then_;
+    std::deque<handshake::bytes> unsent_;
+    std::function<void()> on_sent_;
     wakeup next_poll_;
 };
 

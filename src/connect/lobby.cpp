@@ -98,19 +98,24 @@ void lobby::on_failure(place who, const handshake::step& last) {
 void lobby::on_choice(place who) {
     const handshake::choice chosen = who->side.chosen();
     error_code ec;
-    std::unique_ptr<link> carrier;
     if (chosen.taken != who->first_over) {
         const auto second = std::move(chosen.taken == transport::shm ? who->shm : who->rdma);
-        carrier = second ? second->into_link(ec) : nullptr;
-        if (!carrier) {
+        who->second_link = second ? second->into_link(ec) : nullptr;
+        if (!who->second_link) {
             who->first->send(who->side.decline(ec ? ec.message() : "no such connection arrived"));
             receive(who);
             return;
         }
     }
     who->first->send(who->side.accept());
-    established result{carrier ? std::move(carrier) : who->first->into_link(ec), chosen.sender,
-                       who->address};
+    who->first->when_sent([this, who] { on_accepted(who); });
+}
+
+void lobby::on_accepted(place who) {
+    const handshake::choice chosen = who->side.chosen();
+    error_code ec;
+    established result{who->second_link ? std::move(who->second_link) : who->first->into_link(ec),
+                       chosen.sender, who->address};
     visitors_.erase(who);
     if (ec) {
         return;

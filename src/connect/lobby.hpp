@@ -40,6 +40,7 @@ private:
         std::unique_ptr<handshake_channel> first;
         std::unique_ptr<handshake_channel> shm;
         std::unique_ptr<handshake_channel> rdma;
+        std::unique_ptr<link> second_link;  ///< If it chose one of those two.
         wakeup deadline;
     };
 
@@ -56,6 +57,7 @@ private:
     void receive(place who);
     void on_message(place who, const error_code& ec, const handshake::bytes& message);
     void on_choice(place who);
+    void on_accepted(place who);
     void on_failure(place who, const handshake::step& last);
     void on_ticket(std::unique_ptr<handshake_channel> second, transport over,
                    const handshake::bytes& message);

@@ -185,6 +185,14 @@ TEST_CASE_METHOD(loopback, "an rdma address carries the handshake in the link's 
     CHECK(out_of_work());
 }
 
+TEST_CASE_METHOD(loopback, "a handshake waits for room in a cramped link, and loses no message") {
+    simulated_fabric = fabric::cramped;
+    server.limits.key = client.limits.key = GENERATE("", "a key");
+    client.limits.connect_timeout = 20s;
+    CHECK(try_connect(listen("rdma://:0")) == error_code());
+    CHECK(accepted.size() == 1);
+}
+
 TEST_CASE_METHOD(loopback, "keys that differ are refused, saying how") {
     simulated_fabric = fabric::working;
     const captured_log log;

@@ -12,14 +12,6 @@ namespace {
 using namespace std::chrono_literals;
 using clock = std::chrono::steady_clock;
 
-void send_word(detail::link& over, std::string_view word) {
-    std::byte* const room = over.reserve(word.size());
-    REQUIRE(room != nullptr);
-    std::ranges::copy(std::as_bytes(std::span(word)), room);
-    over.commit(word.size());
-    over.flush();
-}
-
 class word_reader final : public detail::link_handler {
 public:
     bool on_frame(detail::frame_view frame) override {
@@ -32,6 +24,19 @@ public:
 
     std::string word;
 };
+
+void send_word(detail::link& over, std::string_view word) {
+    std::byte* room = over.reserve(word.size());
+    word_reader silence;
+    for (int polls = 0; room == nullptr && polls < 1000; ++polls) {
+        over.poll(silence);
+        room = over.reserve(word.size());
+    }
+    REQUIRE(room != nullptr);
+    std::ranges::copy(std::as_bytes(std::span(word)), room);
+    over.commit(word.size());
+    over.flush();
+}
 
 std::string next_word(detail::link& over) {
     word_reader reader;

@@ -29,11 +29,19 @@ public:
         traits_.transport = transport::rdma;
     }
 
-    std::byte* reserve(std::size_t size) override { return inner_->reserve(size); }
-    void commit(std::size_t size) override { inner_->commit(size); }
+    std::byte* reserve(std::size_t size) override {
+        return polls_until_room_ == 0 ? inner_->reserve(size) : nullptr;
+    }
+    void commit(std::size_t size) override {
+        inner_->commit(size);
+        polls_until_room_ = simulated_fabric == fabric::cramped ? 100 : 0;
+    }
     void flush() override { inner_->flush(); }
-    bool poll(link_handler& handler) override { return inner_->poll(handler); }
-    bool arm() override { return inner_->arm(); }
+    bool poll(link_handler& handler) override {
+        polls_until_room_ = std::max(polls_until_room_ - 1, 0);
+        return inner_->poll(handler);
+    }
+    bool arm() override { return polls_until_room_ == 0 && inner_->arm(); }
     void disarm(bool signalled) override { inner_->disarm(signalled); }
     void shut() noexcept override { inner_->shut(); }
     [[nodiscard]] std::array<link_descriptor, 2> descriptors() const noexcept override {
@@ -42,6 +50,7 @@ public:
 
 private:
     std::unique_ptr<link> inner_;
+    int polls_until_room_ = 0;
 };
 
 struct activity final : rdma_activity {

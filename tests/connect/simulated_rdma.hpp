@@ -9,6 +9,7 @@ namespace millrace::test {
 enum class fabric : std::uint8_t {
     absent,
     working,
+    cramped,     ///< A link has room for one frame, and gets it back late.
     hanging,     ///< A connect never ends.
     mute,        ///< A connect succeeds, and nothing ever answers on it.
     cannot_pin,  ///< A connect fails for want of locked memory.
