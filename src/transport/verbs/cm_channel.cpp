@@ -1,13 +1,31 @@
 #include "transport/verbs/cm_channel.hpp"
 
 #include <poll.h>
+#include <sys/eventfd.h>
 
 #include <cerrno>
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/unique_fd.hpp"
 
 namespace millrace::detail {
+namespace {
+
+/// Zero, or the errno. rdma-core opens several files to find a device, and if it cannot, says that
+/// there is no device.
+int try_for_descriptors() noexcept {
+    std::array<unique_fd, 8> spare;
+    for (unique_fd& each : spare) {
+        each.reset(eventfd(0, EFD_CLOEXEC));
+        if (!each) {
+            return errno;
+        }
+    }
+    return 0;
+}
+
+}  // namespace
 
 std::string cm_event::describe() const {
     if (status == 0) {
@@ -19,6 +37,9 @@ std::string cm_event::describe() const {
 }
 
 error_code cm_channel::open() {
+    if (const int failure = try_for_descriptors(); failure != 0) {
+        return system_failure(error::out_of_resources, "cannot open an RDMA device", failure);
+    }
     channel_.reset(rdma_create_event_channel());
     if (channel_ && make_nonblocking(channel_->fd)) {
         return {};
