@@ -79,8 +79,8 @@ public:
     [[nodiscard]] allocation allocate(std::size_t size) const;
     [[nodiscard]] allocation allocate(std::size_t size, error_code& ec) const;
 
-    /// Drops cached registrations of a range whose pages changed in a way that Linux does not
-    /// report. Freeing, unmapping and remapping need no call.
+    /// Drops every context's registrations of a range whose pages changed in a way that Linux does
+    /// not report. Freeing, unmapping and remapping need no call.
     void invalidate(boost::asio::const_buffer range) const noexcept;
 
     [[nodiscard]] millrace::statistics statistics() const;

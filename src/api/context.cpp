@@ -192,7 +192,7 @@ allocation context::allocate(std::size_t size, error_code& ec) const {
 
 void context::invalidate(boost::asio::const_buffer range) const noexcept {
     if (state_) {
-        state_->owner()->cache.invalidate(detail::to_segment(range));
+        detail::registration_cache::invalidate(detail::to_segment(range));
     }
 }
 

@@ -230,9 +230,14 @@ bool entry_table::catch_up() noexcept {
 }
 
 void entry_table::invalidate(interval range) noexcept {
-    const std::scoped_lock lock(mutex_);
-    for (const proof basis : {proof::declared, proof::watched, proof::buffer_id}) {
-        counts_.invalidations += drop(basis, range, any);
+    const std::scoped_lock listing(all_tables().mutex);
+    for (const std::weak_ptr<entry_table>& each : all_tables().tables) {
+        if (const std::shared_ptr<entry_table> table = each.lock()) {
+            const std::scoped_lock lock(table->mutex_);
+            for (const proof basis : {proof::declared, proof::watched, proof::buffer_id}) {
+                table->counts_.invalidations += table->drop(basis, range, any);
+            }
+        }
     }
 }
 

@@ -98,7 +98,8 @@ public:
     pin publish(entry_draft draft, std::unique_ptr<memory_region> region) noexcept;
     void release(cache_entry& entry) noexcept;
 
-    void invalidate(interval range) noexcept;
+    /// In every table of the process.
+    static void invalidate(interval range) noexcept;
     void drop_owned_by(const declared_range& owner) noexcept;
 
     /// Drops the entries in `range` that belong to an allocation other than `current_id`'s.

@@ -57,6 +57,7 @@ struct registration_cache::state {
     pin on_miss(const entry_key& wanted, bool in_doubt);
 
     [[nodiscard]] std::string_view why_never_pinned(const entry_key& wanted) const noexcept;
+    int pin_everywhere(declaration& owner) const;
     pin pin_declared(const entry_key& wanted, declaration& owner, int& failure) const;
     pin pin_whole(const entry_key& wanted, declaration& owner, int& failure) const;
     pin pin_owned(const entry_key& key, declaration& owner, bool kept, int& failure) const;
@@ -160,6 +161,21 @@ std::string_view registration_cache::state::why_never_pinned(
         return "the buffer is not within one CUDA allocation";
     }
     return wanted.domain->may_reach_device(wanted.memory.ordinal) ? "" : unreachable_gpu;
+}
+
+/// Returns an errno if the memory or the limit is at fault. A NIC that has been removed, or cannot
+/// reach it, is passed over: the other links still serve.
+int registration_cache::state::pin_everywhere(declaration& owner) const {
+    for (const std::shared_ptr<registrar>& domain : table->domains()) {
+        const entry_key key{domain.get(), owner.span, access::source, proof::declared,
+                            owner.memory};
+        int failure = 0;
+        if (why_never_pinned(key).empty() && !pin_whole(key, owner, failure) && failure != EIO &&
+            failure != ENODEV && (on_host(key.memory.kind) || failure != EOPNOTSUPP)) {
+            return failure;
+        }
+    }
+    return 0;
 }
 
 pin registration_cache::state::pin_declared(const entry_key& wanted, declaration& owner,
@@ -363,21 +379,18 @@ std::shared_ptr<const declared_range> registration_cache::declare(
         declared->memory = s.gpu->classify(range.data);
     }
     s.declarations.add(declared);
-    if (!eagerly) {
-        return declared;
-    }
-    for (const std::shared_ptr<registrar>& domain : s.table->domains()) {
-        const entry_key key{domain.get(), declared->span, access::source, proof::declared,
-                            declared->memory};
-        int failure = 0;
-        if (s.why_never_pinned(key).empty() && !s.pin_whole(key, *declared, failure) &&
-            (on_host(key.memory.kind) || failure != EOPNOTSUPP)) {
-            retract(*declared);
-            ec = pin_failure(range.size, pool_of(key.memory), failure);
-            return nullptr;
+    try {
+        const int failure = eagerly ? s.pin_everywhere(*declared) : 0;
+        if (failure == 0) {
+            return declared;
         }
+        ec = pin_failure(range.size, pool_of(declared->memory), failure);
+    } catch (const std::bad_alloc&) {
+        ec = error::out_of_resources;
     }
-    return declared;
+    // Left in the set, it would vouch for whatever is mapped here next.
+    retract(*declared);
+    return nullptr;
 }
 
 void registration_cache::retract(const declared_range& declared) noexcept {
@@ -391,7 +404,7 @@ std::shared_ptr<const declared_range> registration_cache::declared(segment range
 }
 
 void registration_cache::invalidate(segment range) noexcept {
-    state_->table->invalidate(interval::of(range));
+    entry_table::invalidate(interval::of(range));
 }
 
 bool registration_cache::needs_collecting() const noexcept {

@@ -111,8 +111,8 @@ public:
     /// False while `declared` would find nothing anywhere.
     [[nodiscard]] bool has_declared() const noexcept { return !none_declared_; }
 
-    /// Drops the cached registrations that overlap `range`. Fast.
-    void invalidate(segment range) noexcept;
+    /// Drops the registrations that overlap `range`, from every cache of the process. Fast.
+    static void invalidate(segment range) noexcept;
 
     /// Whether `collect` has work. One atomic load or two.
     [[nodiscard]] bool needs_collecting() const noexcept;

@@ -44,6 +44,10 @@ endif()
 if(MILLRACE_WITH_RDMA)
   millrace_add_test_program(cache_rdma SOURCES rdma_test.cpp LIBRARIES test_page_changes)
   millrace_add_test(memory.rdma COMMAND test_cache_rdma GUEST --user)
+  # The guest is too slow for the sanitizers, so they see these transfers on the double.
+  millrace_add_test_program(cache_strict SOURCES $<TARGET_OBJECTS:test_cache_rdma>
+                            LIBRARIES test_page_changes millrace_test_strict_verbs)
+  millrace_add_test(memory.threads COMMAND test_cache_strict [threads])
   millrace_add_test(memory.rdma.allocators
     COMMAND ${under_allocators} $<TARGET_FILE:test_cache_rdma> [changes] LABELS full GUEST)
   millrace_add_test(memory.rdma.fallback

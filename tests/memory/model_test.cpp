@@ -189,7 +189,7 @@ struct model_run {
                      range.data,
                  "mmap");
         } else {
-            rig.cache.invalidate(range);
+            detail::registration_cache::invalidate(range);
         }
         model.change(interval::of(range));
     }

@@ -175,7 +175,7 @@ TEST_CASE("the pins of freed memory are released while the application does noth
 }
 
 TEST_CASE("a completion handler may free the buffer, while another thread frees and trims",
-          "[rdma]") {
+          "[rdma][threads]") {
     connection both(source);
     connect(both);
     std::atomic<int> freed{0};

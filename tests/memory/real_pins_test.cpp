@@ -120,7 +120,7 @@ public:
         return {right, pinned.tier()};
     }
 
-    void invalidate(segment range) override { rig_.cache.invalidate(range); }
+    void invalidate(segment range) override { detail::registration_cache::invalidate(range); }
 
 private:
     uring_rig& rig_;

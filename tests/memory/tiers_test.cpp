@@ -193,7 +193,7 @@ TEST_CASE("invalidating a declared range has it registered afresh", "[plain]") {
     cache_rig rig;
     const mapped_memory memory(mib, shared_anonymous);
     rig.declare(memory.all(), true);
-    rig.cache.invalidate(memory.part(5, 1));
+    detail::registration_cache::invalidate(memory.part(5, 1));
     const pin again = rig.use(memory.pages(9));
     CHECK(again.keys().local == 2);
     CHECK(again.tier() == tier::registered);
@@ -291,6 +291,38 @@ TEST_CASE("contexts and links share the memlock limit, taking from each other wh
     CHECK(detail::release_idle_pins(gib));
     CHECK(!detail::release_idle_pins(gib));
     CHECK(busy.counts().pinned_bytes == 2 * mib);
+}
+
+TEST_CASE("a declaration that ran out of memory vouches for nothing", "[plain]") {
+    cache_rig rig;
+    rig.nic->refuse = [](const auto& /*request*/) -> int { throw std::bad_alloc(); };
+    const mapped_memory memory(mib);
+    error_code ec;
+    CHECK(!rig.cache.declare(memory.all(), nullptr, true, ec));
+    CHECK(ec == error::out_of_resources);
+    CHECK(!rig.cache.declared(memory.all()));
+}
+
+TEST_CASE("a NIC that has been removed keeps no memory from being registered", "[plain]") {
+    cache_rig rig;
+    rig.nic->refuse = [](const auto& /*request*/) { return EIO; };
+    const auto living = std::make_shared<counting_registrar>();
+    rig.cache.add_domain(living);
+    const mapped_memory memory(mib);
+    rig.declare(memory.all(), true);
+    CHECK(living->made() == 1);
+}
+
+TEST_CASE("invalidating a range drops it from every context's cache", "[plain]") {
+    std::array<cache_rig, 2> rigs;
+    const mapped_memory memory(mib);
+    for (cache_rig& rig : rigs) {
+        rig.declare(memory.all(), true);
+    }
+    detail::registration_cache::invalidate(memory.all());
+    for (cache_rig& rig : rigs) {
+        CHECK(!rig.find(memory.all()));
+    }
 }
 
 TEST_CASE("a declared range larger than the memlock limit is cached in pieces", "[memlock]") {
