@@ -84,8 +84,12 @@ public:
     template <detail::const_buffers Buffers>
     status send(int to, std::uint64_t tag, const Buffers& data, const transfer_options& how,
                 error_code& ec) const {
-        return detail::request_access::keep_gathering(async_send(to, tag, data, how, use_request))
-            .wait(ec);
+        return detail::block_on(
+            [&] {
+                return detail::request_access::keep_gathering(
+                    async_send(to, tag, data, how, use_request));
+            },
+            ec);
     }
 
     template <detail::const_buffers Buffers>
@@ -116,7 +120,8 @@ public:
     template <detail::mutable_buffers Buffers>
     status receive(source_rank from, match tags, const Buffers& room, const transfer_options& how,
                    error_code& ec) const {
-        return async_receive(from, tags, room, how, use_request).wait(ec);
+        return detail::block_on([&] { return async_receive(from, tags, room, how, use_request); },
+                                ec);
     }
 
     template <detail::mutable_buffers Buffers>
@@ -143,7 +148,7 @@ public:
     }
 
     message probe(source_rank from, match tags, const transfer_options& how, error_code& ec) const {
-        return async_probe(from, tags, how, use_request).wait(ec);
+        return detail::block_on([&] { return async_probe(from, tags, how, use_request); }, ec);
     }
 
     message probe(source_rank from, match tags, error_code& ec) const {

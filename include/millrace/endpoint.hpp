@@ -62,8 +62,12 @@ public:
     template <detail::const_buffers Buffers>
     status send(std::uint64_t tag, const Buffers& data, const transfer_options& how,
                 error_code& ec) const {
-        return detail::request_access::keep_gathering(async_send(tag, data, how, use_request))
-            .wait(ec);
+        return detail::block_on(
+            [&] {
+                return detail::request_access::keep_gathering(
+                    async_send(tag, data, how, use_request));
+            },
+            ec);
     }
 
     template <detail::const_buffers Buffers>
@@ -87,7 +91,7 @@ public:
     void close(const transfer_options& how = {}) const { async_close(how, use_request).wait(); }
     void close(error_code& ec) const { close({}, ec); }
     void close(const transfer_options& how, error_code& ec) const {
-        async_close(how, use_request).wait(ec);
+        detail::block_on([&] { return async_close(how, use_request); }, ec);
     }
 
     /// Waits until the connection has ended: without error if either side closed it gracefully,
@@ -108,7 +112,7 @@ public:
     }
     void wait_closed(error_code& ec) const { wait_closed({}, ec); }
     void wait_closed(const transfer_options& how, error_code& ec) const {
-        async_wait_closed(how, use_request).wait(ec);
+        detail::block_on([&] { return async_wait_closed(how, use_request); }, ec);
     }
 
     /// Ends the connection now. What is pending here completes with `operation_aborted`, and at

@@ -60,7 +60,7 @@ public:
     }
     endpoint accept(error_code& ec) const { return accept({}, ec); }
     endpoint accept(const transfer_options& how, error_code& ec) const {
-        return async_accept(how, use_request).wait(ec);
+        return detail::block_on([&] { return async_accept(how, use_request); }, ec);
     }
 
     /// Frees the port, and aborts pending accepts and the connections not yet accepted.

@@ -25,10 +25,6 @@ struct match {
         : tag(static_cast<std::uint64_t>(exact)) {}
 
     constexpr match(std::uint64_t wanted, std::uint64_t bits) noexcept : tag(wanted), mask(bits) {}
-
-    [[nodiscard]] constexpr bool accepts(std::uint64_t sent) const noexcept {
-        return ((sent ^ tag) & mask) == 0;
-    }
 };
 
 inline constexpr match any_tag{0, 0};

@@ -48,7 +48,7 @@ public:
 
     template <detail::mutable_buffers Buffers>
     status receive(const Buffers& room, const transfer_options& how, error_code& ec) {
-        return async_receive(room, how, use_request).wait(ec);
+        return detail::block_on([&] { return async_receive(room, how, use_request); }, ec);
     }
 
     template <detail::mutable_buffers Buffers>

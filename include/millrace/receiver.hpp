@@ -44,7 +44,7 @@ public:
     template <detail::mutable_buffers Buffers>
     status receive(match tags, const Buffers& room, const transfer_options& how,
                    error_code& ec) const {
-        return async_receive(tags, room, how, use_request).wait(ec);
+        return detail::block_on([&] { return async_receive(tags, room, how, use_request); }, ec);
     }
 
     template <detail::mutable_buffers Buffers>
@@ -70,7 +70,7 @@ public:
     }
 
     message probe(match tags, const transfer_options& how, error_code& ec) const {
-        return async_probe(tags, how, use_request).wait(ec);
+        return detail::block_on([&] { return async_probe(tags, how, use_request); }, ec);
     }
 
     message probe(match tags, error_code& ec) const { return probe(tags, {}, ec); }
@@ -82,6 +82,11 @@ public:
 
 protected:
     basic_receiver() = default;
+    basic_receiver(const basic_receiver&) = default;
+    basic_receiver(basic_receiver&&) noexcept = default;
+    basic_receiver& operator=(const basic_receiver&) = default;
+    basic_receiver& operator=(basic_receiver&&) noexcept = default;
+    ~basic_receiver() = default;
 
     std::shared_ptr<State> state_;
 };

@@ -94,10 +94,10 @@ public:
 
     /// Lets the operation run on and empties this. Its buffer must outlive it.
     void detach() noexcept {
-        using stage = detail::request_base::stage;
-        auto* state = std::exchange(state_, nullptr);
-        if (state != nullptr && state->progress.exchange(stage::detached) == stage::done) {
-            delete state;
+        if (auto* state = std::exchange(state_, nullptr)) {
+            detail::detach(*state, [](detail::completion& ended) noexcept {
+                delete static_cast<detail::request_state<Result>*>(&ended);
+            });
         }
     }
 
@@ -135,6 +135,22 @@ struct detail::request_access {
         return send;
     }
 };
+
+namespace detail {
+
+/// The body of a blocking call that does not throw, where `start` returns its request.
+template <class Start>
+auto block_on(Start start, error_code& ec) {
+    using result = decltype(start().wait(ec));
+    try {
+        return start().wait(ec);
+    } catch (const std::bad_alloc&) {
+        ec = error::out_of_resources;
+        return result();
+    }
+}
+
+}  // namespace detail
 
 /// Waits for every request in a range, and then reports the first error in it.
 template <class Requests>

@@ -90,7 +90,7 @@ endpoint context::connect(std::string_view address, const transfer_options& how)
 
 endpoint context::connect(std::string_view address, const transfer_options& how,
                           error_code& ec) const {
-    return async_connect(address, how, use_request).wait(ec);
+    return detail::block_on([&] { return async_connect(address, how, use_request); }, ec);
 }
 
 endpoint context::connect(std::string_view address, error_code& ec) const {

@@ -67,7 +67,7 @@ time_point core::deadline_after(std::chrono::nanoseconds limit) noexcept {
 
 void core::reject(completion& done, const error_code& why) noexcept {
     done.error = why;
-    done.deliver(done);
+    done.hand_back();
 }
 
 connector& core::connections() {

@@ -96,9 +96,9 @@ public:
     }
 
     /// Follows every send, while the engine is still held.
-    void note_send(const completion& done) noexcept {
+    void note_send(bool gathered) noexcept {
         just_sent.store(true, std::memory_order_relaxed);  // A hint.
-        if (done.gathered) {
+        if (gathered) {
             drive.note_gathered();
         }
     }

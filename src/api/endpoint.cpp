@@ -28,7 +28,7 @@ public:
         in.start(done, data, how,
                  [&](engine& /*held*/, buffer_list&& bytes, const conditions& terms) {
                      peer.send(done, 0, any_rank, tag, std::move(bytes), terms);
-                     in.note_send(done);
+                     in.note_send(done.gathered);
                  });
     }
 

@@ -130,7 +130,10 @@ namespace {
 void deliver_to_handler(completion& done) noexcept {
     auto& operation = static_cast<handler_base&>(done);
     handler_registry* const registry = operation.registry;
-    const asio::any_io_executor context_work = std::move(operation.context_work);
+    std::optional<asio::any_io_executor> context_work;
+    if (operation.context_work) {
+        context_work = std::move(operation.context_work);
+    }
     if (registry != nullptr) {
         registry->begin_posting(operation);
     }
@@ -160,18 +163,29 @@ void queue(const asio::io_context::executor_type& where, Work work, Relationship
         .execute(std::move(work));
 }
 
+asio::io_context::executor_type executor_owed(const handler_base& operation) noexcept {
+    return static_cast<asio::io_context&>(operation.registry->context()).get_executor();
+}
+
 /// What an `io_context` queues. Destroyed unrun, it destroys the handler uncalled.
 struct queued_handler {
+    static void conclude(handler_base& due, bool call) {
+        executor_owed(due).on_work_finished();  // Being queued counts as work too.
+        due.conclude(due, call);
+    }
+
     struct discard {
-        void operator()(handler_base* unrun) const noexcept { unrun->conclude(*unrun, false); }
+        void operator()(handler_base* unrun) const noexcept { conclude(*unrun, false); }
     };
     std::unique_ptr<handler_base, discard> operation;
 
-    void operator()() {
-        handler_base& due = *operation.release();
-        due.conclude(due, true);
-    }
+    void operator()() { conclude(*operation.release(), true); }
 };
+
+void post_to_io_context(handler_base& operation) {
+    queue(executor_owed(operation), queued_handler{{&operation, {}}},
+          asio::execution::relationship.fork);
+}
 
 /// Polls the engine from the application's executor for a short while after each operation, one
 /// brief turn at a time, so that a reply needs no other thread and no handler is starved.
@@ -209,6 +223,7 @@ private:
         bool active = link.started.load(relaxed);
         if (active) {
             link.started.store(false, relaxed);
+            owner_->drive.note_driving();
         }
         // Not polling lets a run of sends gather into one batch.
         if (owner_->just_sent.load(relaxed) && ++skips_ < most_skips) {
@@ -258,19 +273,26 @@ const asio::any_io_executor& executor_of(const core* owner) noexcept {
     return owner != nullptr ? owner->executor->executor : system;
 }
 
-bool post_to_io_context(const asio::any_io_executor& where, handler_base& operation) {
-    const auto* plain = plain_executor(where);
-    if (plain != nullptr) {
-        queue(*plain, queued_handler{{&operation, {}}}, asio::execution::relationship.fork);
-    }
-    return plain != nullptr;
-}
-
 void enlist(handler_base& operation, asio::execution_context* where) {
     operation.deliver = deliver_to_handler;
     if (where != nullptr) {
         handler_registry::of(*where).add(operation);
     }
+}
+
+bool enlist_on_io_context(handler_base& operation, const asio::any_io_executor& where) {
+    const auto* plain = plain_executor(where);
+    if (plain == nullptr) {
+        return false;
+    }
+    const asio::any_io_executor& fallback = executor_of(operation.owner.get());
+    if (const auto* same = plain_executor(fallback); same == nullptr || *same != *plain) {
+        operation.context_work = asio::prefer(fallback, asio::execution::outstanding_work.tracked);
+    }
+    operation.post = post_to_io_context;
+    enlist(operation, &plain->context());
+    plain->on_work_started();
+    return true;
 }
 
 void poll_from_executor(const std::shared_ptr<core>& owner) noexcept {

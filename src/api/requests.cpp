@@ -16,6 +16,22 @@ void cancel(core& owner, completion& done) noexcept {
     }
 }
 
+void detach(request_base& pending, void (*destroy)(completion&) noexcept) noexcept {
+    if (!pending.done()) {
+        const std::shared_ptr<core> owner =
+            pending.owner;  // The request may be gone before the end.
+        if (owner->inherited()) {
+            return;
+        }
+        const driver::session held(owner->drive);
+        if (!pending.done()) {
+            pending.deliver = destroy;
+            return;
+        }
+    }
+    destroy(pending);
+}
+
 void reject_empty_handle(completion& done) noexcept {
     core::reject(done, explain(error::invalid_argument, "the handle is empty"));
 }

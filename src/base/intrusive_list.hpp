@@ -9,7 +9,10 @@ public:
     list_hook() = default;
     list_hook(const list_hook&) = delete;
     list_hook& operator=(const list_hook&) = delete;
-    ~list_hook() { unlink(); }
+    ~list_hook() {
+        previous_->next_ = next_;
+        next_->previous_ = previous_;
+    }
 
     [[nodiscard]] bool linked() const noexcept { return next_ != this; }
     [[nodiscard]] list_hook* next() const noexcept { return next_; }

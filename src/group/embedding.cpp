@@ -1,4 +1,5 @@
-#include <millrace/detail/embedding.hpp>
+#include "group/embedding.hpp"
+
 #include <millrace/detail/request_state.hpp>
 
 #include "cuda/cuda.hpp"

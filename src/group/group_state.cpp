@@ -10,6 +10,9 @@ namespace {
 
 using leg_state = request_state<status>;
 
+/// Past this the copy outweighs what `try_send` and `try_post` save, and a refusal grows likely.
+constexpr std::size_t largest_tried = 8 * kib;
+
 /// Who is in a communicator, and whether they are all alive. Pending operations share it.
 class membership final : public death_listener {
 public:
@@ -91,8 +94,39 @@ public:
                      const peer_entry& member = who_.members[to];
                      ranks_.reach(member.world_rank)
                          .send(done, member.space, rank, tag, std::move(bytes), terms);
-                     in.note_send(done);
+                     in.note_send(done.gathered);
                  });
+    }
+
+    bool try_send(int to, std::uint64_t tag, segment data) noexcept override {
+        core& in = *owner();
+        const peer_entry member = who_.members[to];
+        if (!small_and_pageable(data)) {
+            return false;
+        }
+        const driver::session held(in.drive);
+        connection* const peer = ranks_.known(member.world_rank);
+        const outbox::attempt result = peer != nullptr
+                                           ? peer->try_send(member.space, rank, tag, data)
+                                           : outbox::attempt::refused;
+        in.note_send(result == outbox::attempt::gathered);
+        return result != outbox::attempt::refused;
+    }
+
+    [[gnu::flatten]] bool try_post(completion& done, int from, match tags, std::byte* room,
+                                   std::size_t bytes) override {
+        if (!small_and_pageable({room, bytes})) {
+            return false;
+        }
+        const driver::session held(owner()->drive);
+        connection* const peer = ranks_.known(world_rank(from));
+        if (peer == nullptr || held->matching.unmatched().size() != 0 || refusal(*held, peer) ||
+            held->cache.has_declared()) {
+            return false;
+        }
+        held->matching.post_bound(*new receive_operation(done, buffer_list(segment{room, bytes}),
+                                                         *held, key(from, tags), peer));
+        return true;
     }
 
     void receive(completion& done, int from, match tags, segments room,
@@ -117,8 +151,8 @@ public:
     }
 
     std::optional<status> peek(int from, match tags) override {
-        if (from != any_rank && (from < 0 || from >= size)) {
-            throw_error(check_rank(from == minus_one ? -1 : from, size));
+        if (!is_source(from)) {
+            throw_error(no_such_source(from));
         }
         return owner()->peek([&](engine& held) { return held.matching.peek(key(from, tags)); });
     }
@@ -166,12 +200,26 @@ public:
     }
 
 private:
+    /// Pinned memory is left out: a receive would have to remember its kind.
+    [[nodiscard]] bool small_and_pageable(segment bytes) const noexcept {
+        device* const gpu = owner()->gpu;
+        return bytes.size <= largest_tried &&
+               (gpu == nullptr || gpu->classify(bytes.data).kind == memory_kind::pageable);
+    }
+
+    [[nodiscard]] bool is_source(int from) const noexcept {
+        return from == any_rank || (from >= 0 && from < size);
+    }
+
+    [[nodiscard]] error_code no_such_source(int from) const noexcept {
+        return check_rank(from == minus_one ? -1 : from, size);
+    }
+
     bool admits(completion& done, int from) const noexcept {
-        const bool valid = from == any_rank || (from >= 0 && from < size);
-        if (!valid) {
-            core::reject(done, check_rank(from == minus_one ? -1 : from, size));
+        if (!is_source(from)) {
+            core::reject(done, no_such_source(from));
         }
-        return valid;
+        return is_source(from);
     }
 
     [[nodiscard]] match_key key(int from, match tags) const noexcept {
@@ -217,6 +265,7 @@ private:
                 connection& peer = ranks_.reach(member.world_rank);
                 if (which.direction == leg::way::send) {
                     peer.send(done, member.space + 1, rank, 0, std::move(bytes), terms);
+                    owner()->note_send(done.gathered);
                 } else {
                     held.matching.receive(done, key_for(who_.space + 1, which.rank, 0), &peer,
                                           std::move(bytes), terms, refusal(held, &peer));
@@ -230,7 +279,6 @@ private:
             const driver::session held(drive);
             who_.legs = states;
         }
-        bool gathered = false;
         for (std::size_t index = 0; index < legs.size(); ++index) {
             start_leg(legs[index], states[index]);
         }
@@ -240,14 +288,11 @@ private:
             if (!state->done()) {
                 drive.wait({&state, 1}, never);
             }
-            gathered = gathered || state->gathered;
             if (!first) {
                 first = verdict(legs[index], *state);
             }
         }
-        if (gathered) {
-            drive.turn();
-        }
+        drive.flush();
         const driver::session held(drive);
         who_.legs = {};
         return first;
@@ -261,14 +306,9 @@ private:
             expected += part.size;
         }
         if (done.error == error::truncated || (!done.error && done.result.size != expected)) {
-            try {
-                return make_error(error::invalid_argument,
-                                  "the ranks disagree on a collective: rank ", which.rank, " sent ",
-                                  done.result.size, " bytes where rank ", rank, " expected ",
-                                  expected);
-            } catch (const std::bad_alloc&) {
-                return error::invalid_argument;
-            }
+            return make_error(error::invalid_argument, "the ranks disagree on a collective: rank ",
+                              which.rank, " sent ", done.result.size, " bytes where rank ", rank,
+                              " expected ", expected);
         }
         if (done.error && done.error != error::invalid_argument) {
             const driver::session held(owner()->drive);
@@ -290,12 +330,8 @@ error_code check_rank(int rank, int size) noexcept {
     if (rank >= 0 && rank < size) {
         return {};
     }
-    try {
-        return make_error(error::invalid_argument, "there is no rank ", rank,
-                          " in a communicator of ", size);
-    } catch (const std::bad_alloc&) {
-        return error::invalid_argument;
-    }
+    return make_error(error::invalid_argument, "there is no rank ", rank, " in a communicator of ",
+                      size);
 }
 
 std::shared_ptr<group> make_group(std::shared_ptr<job> in, std::vector<peer_entry> members,

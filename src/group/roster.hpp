@@ -34,11 +34,10 @@ public:
     void set_addresses(std::vector<std::string> by_rank) noexcept;
     void on_accepted(established made);
 
+    [[nodiscard]] connection* known(int rank) const noexcept { return members_[rank].peer; }
+
     /// The connection to a rank, which may not have its link yet.
-    connection& reach(int rank) {
-        connection* known = members_[rank].peer;
-        return known != nullptr ? *known : open(rank);
-    }
+    connection& reach(int rank) { return known(rank) != nullptr ? *known(rank) : open(rank); }
 
     /// Whether both neighbours are connected. `ec` is set if either never will be.
     bool ring_closed(error_code& ec) noexcept;

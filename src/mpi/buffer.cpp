@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
-#include <millrace/detail/embedding.hpp>
 
+#include "group/embedding.hpp"
 #include "mpi/transfer.hpp"
 
 namespace millrace::detail::mpi {

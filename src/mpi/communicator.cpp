@@ -1,10 +1,10 @@
 #include "mpi/communicator.hpp"
 
 #include <algorithm>
-#include <millrace/detail/embedding.hpp>
 #include <mutex>
 #include <set>
 
+#include "group/embedding.hpp"
 #include "mpi/info.hpp"
 #include "mpi/transfer.hpp"
 

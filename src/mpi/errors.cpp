@@ -148,7 +148,7 @@ int raise_current(MPI_Comm on, const char* function) {
 
 MPI_FUNCTION(MPI_Abort)(MPI_Comm /*comm*/, int code) {
     end_process(__func__, concat("the program gave the code ", code),
-                code == 0 || code % 256 != 0 ? code : 1);
+                code % 256 != 0 ? code : 1);  // A launcher ends a job only for a failure.
 }
 
 MPI_FUNCTION(MPI_Error_class)(int code, int* result) {

@@ -38,15 +38,28 @@ struct arguments {
     }
 }
 
+[[gnu::always_inline]] inline bool sent_on_the_spot(mode how, const arguments& call) {
+    const envelope& to = call.other;
+    return how == mode::standard && to.peer != MPI_PROC_NULL && call.bytes.contiguous() &&
+           to.on.all->try_send(to.peer, to.tags.tag, call.bytes.range());
+}
+
 /// A send's frame may stay in the link for the next ones to join, as with `communicator::send`.
 [[gnu::always_inline]] inline void block(mode how, const arguments& call,
                                          MPI_Status* status = MPI_STATUS_IGNORE) {
+    if (sent_on_the_spot(how, call)) {
+        return;
+    }
     transfer work;
     begin(work, how, call);
     work.finish(status);
 }
 
 [[gnu::always_inline]] inline void start(mode how, const arguments& call, MPI_Request* handle) {
+    if (MPI_Request& result = given(handle); sent_on_the_spot(how, call)) {
+        result = handle_of(*live.sent);
+        return;
+    }
     post(call.other.on, handle,
          [&](request& made) __attribute__((always_inline)) { begin(made.work, how, call); });
 }
@@ -96,8 +109,9 @@ public:
         if (!send_.done()) {
             return &send_;
         }
-        // The rank that was to answer may be waiting for what could not be sent.
-        if (send_.error) {
+        // The rank that was to answer may be waiting for what could not be sent. A death is another
+        // matter: a living sender must still find its receive.
+        if (send_.error && send_.error != error::peer_lost) {
             work.cancel();
         }
         return request::unfinished();

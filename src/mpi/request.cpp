@@ -63,15 +63,21 @@ public:
         request* const found = active(handle);
         if (found == nullptr) {
             set_empty_status(status);
-            return;
-        }
-        if (found->plain) [[likely]] {
+        } else if (found == live.sent) {
+            end(static_cast<sent_request&>(*found), handle, status);
+        } else if (found->plain) [[likely]] {
             found->work.wait();
             end(static_cast<plain_request&>(*found), handle, status);
         } else {
             found->wait();
             end(*found, handle, status);
         }
+    }
+
+    /// Leaves a request as it is, unfinished.
+    void pass_over() {
+        codes_.resize(++taken_, MPI_SUCCESS);
+        codes_.back() = MPI_ERR_PENDING;
     }
 
     /// For a call that has one status, whose `MPI_ERROR` is not to be used.
@@ -91,11 +97,13 @@ public:
         throw failure_on(*first_->on, MPI_ERR_IN_STATUS, first_->what());
     }
 
+    [[nodiscard]] bool met_death() const noexcept { return met_death_; }
     [[nodiscard]] int taken() const noexcept { return static_cast<int>(taken_); }
 
 private:
     template <class Request>
-    [[gnu::flatten]] void end(Request& completed, MPI_Request& handle, MPI_Status* status) {
+    [[gnu::always_inline, gnu::flatten]] void end(Request& completed, MPI_Request& handle,
+                                                  MPI_Status* status) {
         if (const int code = completed.report(status)) [[unlikely]] {
             note(completed, code);
         }
@@ -108,10 +116,12 @@ private:
         }
         codes_.resize(taken_, MPI_SUCCESS);
         codes_.back() = code;
+        met_death_ = met_death_ || code == MPI_ERR_PROC_ABORTED;
     }
 
     MPI_Status* statuses_;
     std::size_t taken_ = 0;
+    bool met_death_ = false;
     std::optional<failure_on> first_;
     std::vector<int> codes_;
 };
@@ -122,9 +132,39 @@ void take_one(MPI_Request& handle, MPI_Status* status) {
     ended.finish_one();
 }
 
+bool met_death(MPI_Request handle) {
+    request* const found = active(handle);
+    return found != nullptr && found->unfinished() == nullptr &&
+           found->work.error == error::peer_lost;
+}
+
+/// Waits for the first of `rest`, unless a later one meets a death: the rank that it waits on may
+/// have stopped for the same reason. Returns whether it completed.
+bool outlasts_deaths(std::span<MPI_Request> rest) {
+    while (request_base* const part = active(rest.front())->unfinished()) {
+        drive_until_any({&part, 1}, std::chrono::milliseconds(250));
+        if (!part->done() && std::ranges::any_of(rest, met_death)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 void take_all(std::span<MPI_Request> handles, MPI_Status* statuses) {
     harvest ended(statuses);
+    bool given_up = false;
     for (MPI_Request& handle : handles) {
+        request* const found = active(handle);
+        // Where errors are fatal, a death ends the rank that this one waits on too.
+        if (found != nullptr && !(found->plain && found->work.done()) && found != live.sent &&
+            found->on->handler != MPI_ERRORS_ARE_FATAL && found->unfinished() != nullptr) {
+            given_up =
+                given_up || ended.met_death() || !outlasts_deaths(handles.subspan(ended.taken()));
+            if (given_up) {
+                ended.pass_over();
+                continue;
+            }
+        }
         ended.take(handle);
     }
     ended.finish_many();
@@ -381,7 +421,7 @@ MPI_FUNCTION(MPI_Request_free)(MPI_Request* request) {
         auto& found = request_of(given(request));
         if (found.unfinished() != nullptr) {
             orphanage::get().adopt(found);
-        } else {
+        } else if (&found != live.sent) {
             delete &found;
         }
         *request = MPI_REQUEST_NULL;

@@ -56,6 +56,20 @@ public:
     }
 };
 
+/// What `runtime::sent` points to. Nothing changes it, so all threads share it.
+class sent_request final : public request {
+public:
+    using request::request;
+
+    int report(MPI_Status* status) override {
+        flush_gathered(*live.engine);
+        set_status(status, MPI_ANY_SOURCE, MPI_ANY_TAG, 0);
+        return MPI_SUCCESS;
+    }
+
+    void retire(MPI_Request& handle) override { handle = MPI_REQUEST_NULL; }
+};
+
 inline MPI_Request handle_of(request& made) noexcept {
     return reinterpret_cast<MPI_Request>(&made);
 }

@@ -6,10 +6,10 @@
 #include <chrono>
 #include <map>
 #include <millrace/communicator.hpp>
-#include <millrace/detail/embedding.hpp>
 #include <mutex>
 #include <thread>
 
+#include "group/embedding.hpp"
 #include "mpi/buffered.hpp"
 #include "mpi/communicator.hpp"
 #include "mpi/info.hpp"
@@ -35,6 +35,7 @@ struct session {
     communicator world{MPI_COMM_WORLD, "MPI_COMM_WORLD"};
     communicator self{MPI_COMM_SELF, "MPI_COMM_SELF"};
     std::shared_ptr<group> alone;
+    sent_request sent{self};
 };
 
 /// What `MPI_Alloc_mem` has handed out.
@@ -77,6 +78,7 @@ void initialize(int level) {
             .self = &current->self,
             .alone = current->alone.get(),
             .engine = current->alone->owner().get(),
+            .sent = &current->sent,
             .rank = current->world.rank,
             .threaded = level == MPI_THREAD_MULTIPLE,
             .has_device = supports_device_memory()};

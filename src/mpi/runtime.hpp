@@ -10,6 +10,7 @@
 namespace millrace::detail::mpi {
 
 struct communicator;
+class request;
 
 /// What `MPI_Init` sets up. The pointers are null before it, and after `MPI_Finalize`.
 struct runtime {
@@ -17,6 +18,7 @@ struct runtime {
     communicator* self = nullptr;
     group* alone = nullptr;  ///< This process by itself, for this layer's own messages.
     core* engine = nullptr;
+    request* sent = nullptr;  ///< Stands for every send that completed as it started.
     int rank = -1;
     bool threaded = false;  ///< Whether calls may overlap.
     bool has_device = false;

@@ -25,12 +25,12 @@ bool transfer::cancelled() const noexcept {
 }
 
 // Here rather than in a wait, since the program may free the request and never wait.
-void transfer::unpack_and_deliver(completion& finished) noexcept {
-    auto& self = static_cast<transfer&>(finished);
+void transfer::unpack_and_deliver(completion& received) noexcept {
+    auto& self = static_cast<transfer&>(received);
     if (!self.error || self.error == error::truncated) {
         self.bytes_.store(self.result.size);
     }
-    self.progress = stage::done;
+    self.finished = true;
 }
 
 int transfer::report_in_full(MPI_Status* status) const noexcept {

@@ -56,10 +56,7 @@ class transfer final : public request_base {
 public:
     [[gnu::always_inline]] transfer() noexcept {
         owner = std::shared_ptr<core>(std::shared_ptr<void>(), live.engine);
-        deliver = [](completion& finished) noexcept {
-            static_cast<transfer&>(finished).progress = stage::done;
-        };
-        progress.store(stage::done, std::memory_order_relaxed);  // No other thread sees it yet.
+        finished.store(true, std::memory_order_relaxed);  // No other thread sees it yet.
     }
     transfer(const transfer&) = delete;
     transfer& operator=(const transfer&) = delete;
@@ -73,7 +70,7 @@ public:
 
     /// To hand to the engine, which must then complete it.
     completion& begin() noexcept {
-        progress.store(stage::pending, std::memory_order_relaxed);  // As above.
+        finished.store(false, std::memory_order_relaxed);  // As above.
         return *this;
     }
 
@@ -88,6 +85,15 @@ public:
     }
 
     [[gnu::always_inline]] void receive(const envelope& from, const buffer& room) {
+        if (from.peer >= 0 && room.contiguous()) [[likely]] {
+            address(from, role::receive);
+            bytes_.bind(room);
+            if (from.on.all->try_post(begin(), from.peer, from.tags, room.range().data,
+                                      room.size)) {
+                return;
+            }
+            finished.store(true, std::memory_order_relaxed);  // The engine has not seen it.
+        }
         receive(from, room, *from.on.all);
     }
 
@@ -151,7 +157,7 @@ private:
         return peer_ != MPI_PROC_NULL;
     }
 
-    static void unpack_and_deliver(completion& finished) noexcept;
+    static void unpack_and_deliver(completion& received) noexcept;
     int report_in_full(MPI_Status* status) const noexcept;
 
     role role_ = role::none;

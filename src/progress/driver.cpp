@@ -24,6 +24,8 @@ constexpr unsigned polls_per_look = 128;
 
 constexpr unsigned gpu_posts_per_poll = 48;
 
+[[gnu::tls_model("initial-exec")]] thread_local bool delivering = false;
+
 }  // namespace
 
 driver::driver(engine& driven, event_set& events)
@@ -46,6 +48,40 @@ bool driver::turn() noexcept {
     }
     release(role::poller);
     return progress;
+}
+
+void driver::note_driving() noexcept {
+    polls_.store(polls_.load(relaxed) + polls_that_count / 2, relaxed);
+}
+
+// Threads deliver in the order in which they took, so handlers are queued in the order in which
+// their operations completed. A delivery from inside another cannot wait for its turn.
+void driver::unlock_and_call(completion* first) noexcept {
+    for (completion** link = &first; *link != nullptr;) {
+        if ((*link)->deliver == nullptr) {
+            finish(*std::exchange(*link, (*link)->next));
+        } else {
+            link = &(*link)->next;
+        }
+    }
+    const bool nested = std::exchange(delivering, true);
+    const std::uint32_t turn = nested ? 0 : turns_taken_++;
+    lock_.unlock();
+    if (!nested && turns_done_ != turn) [[unlikely]] {
+        await_turn(turn);
+    }
+    while (first != nullptr) {
+        completion& done = *std::exchange(first, first->next);
+        done.deliver(done);
+    }
+    if (!nested) {
+        delivering = false;
+        ++turns_done_;
+    }
+    // A sleeper counts itself and then looks at its requests, so one of us sees the other.
+    if (sleepers_ != 0) {
+        wake_sleepers();
+    }
 }
 
 void driver::release_with_chores(role as) noexcept {
@@ -73,7 +109,8 @@ void driver::release_with_chores(role as) noexcept {
             events_.interrupt();
         }
         unlock_and_deliver();
-        if (engine_.cache.needs_collecting()) {
+        // Deregistering is slow, so a post leaves it to a poller or the progress thread.
+        if ((as != role::poster || registration != nullptr) && engine_.cache.needs_collecting()) {
             engine_.cache.collect();
         }
         if (registration == nullptr) {

@@ -53,6 +53,10 @@ public:
     /// later.
     void stand_down() noexcept;
 
+    /// A caller is busy starting operations, and will poll soon. Its posts see to the timers, and
+    /// the progress thread would only compete with it for the engine.
+    void note_driving() noexcept;
+
     /// Sends what has gathered in the links.
     void flush() noexcept {
         // Relaxed: this thread set it itself, if the frames that it cares about are waiting.
@@ -95,34 +99,30 @@ private:
         unlock_and_deliver();
     }
 
-    /// Threads deliver in the order in which they took, so handlers are queued in the order in
-    /// which their operations completed. A delivery from inside another cannot wait for its turn.
+    /// Requests are finished on the spot, and only handlers need more than an unlock.
     void unlock_and_deliver() noexcept {
         completion* first = engine_.completions.take();
         if (first == nullptr) {
             lock_.unlock();
             return;
         }
-        const bool nested = std::exchange(delivering, true);
-        const std::uint32_t turn = nested ? 0 : turns_taken_++;
-        lock_.unlock();
-        if (!nested && turns_done_ != turn) [[unlikely]] {
-            await_turn(turn);
+        while (first != nullptr && first->deliver == nullptr) {
+            finish(*std::exchange(first, first->next));
         }
-        while (first != nullptr) {
-            completion& done = *std::exchange(first, first->next);
-            done.deliver(done);
-        }
-        if (!nested) {
-            delivering = false;
-            ++turns_done_;
-        }
-        // A sleeper counts itself and then looks at its requests, so one of us sees the other.
-        if (sleepers_ != 0) {
-            wake_sleepers();
+        // Relaxed: a sleeper counts itself before it takes the engine to look at its requests.
+        if (first == nullptr && sleepers_.load(std::memory_order_relaxed) == 0) {
+            lock_.unlock();
+        } else {
+            unlock_and_call(first);
         }
     }
 
+    /// Release: the result is whole before its owner sees it, and may destroy it.
+    static void finish(completion& done) noexcept {
+        done.finished.store(true, std::memory_order_release);
+    }
+
+    void unlock_and_call(completion* first) noexcept;
     void release_with_chores(role as) noexcept;
     void await_turn(std::uint32_t turn) const noexcept;
     void wake_sleepers() noexcept;
@@ -140,7 +140,6 @@ private:
     alignas(64) engine_lock lock_;
     std::uint32_t turns_taken_ = 0;
     std::atomic<std::uint32_t> turns_done_{0};
-    [[gnu::tls_model("initial-exec")]] static inline thread_local bool delivering = false;
     unsigned idle_polls_ = 0;
     bool sleeper_on_links_ = false;
     std::uint32_t polls_before_sleep_ = 0;

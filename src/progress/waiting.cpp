@@ -70,7 +70,9 @@ bool driver::spin(std::span<request_base* const> requests, time_point deadline) 
 void driver::sleep(std::span<request_base* const> requests, time_point deadline) noexcept {
     std::unique_lock lock(sleep_mutex_);
     ++sleepers_;
+    lock_.lock();  // Whoever finishes a request after this sees the count.
     const bool done = any_done(requests);
+    lock_.unlock();
     const bool leads = !done && !has_leader_;
     if (leads) {
         has_leader_ = true;

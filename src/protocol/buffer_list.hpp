@@ -10,6 +10,16 @@
 
 namespace millrace::detail {
 
+/// `memcpy` that takes null with a size of zero, and makes no call for a word or two.
+inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+    if (size >= 8 && size <= 16) {
+        std::memcpy(to, from, 8);
+        std::memcpy(to + size - 8, from + size - 8, 8);
+    } else if (size != 0) {
+        std::memcpy(to, from, size);
+    }
+}
+
 /// A contiguous part of a message's buffer, within one allocation.
 struct extent {
     std::byte* data = nullptr;
@@ -28,6 +38,8 @@ struct extent {
 class buffer_list {
 public:
     buffer_list() = default;
+
+    explicit buffer_list(segment pageable) noexcept : data_(pageable.data), size_(pageable.size) {}
 
     /// Needs no lock. `gpu` may be null.
     buffer_list(segments list, memory_hint hint, device* gpu, const registration_cache& cache,
@@ -85,16 +97,16 @@ public:
     void read(std::size_t offset, std::byte* to, std::size_t size) const noexcept {
         if (scattered_) {
             read_many(offset, to, size);
-        } else if (size != 0) {
-            std::memcpy(to, data_ + offset, size);
+        } else {
+            copy_bytes(to, data_ + offset, size);
         }
     }
 
     void write(std::size_t offset, const std::byte* from, std::size_t size) const noexcept {
         if (scattered_) {
             write_many(offset, from, size);
-        } else if (size != 0) {
-            std::memcpy(data_ + offset, from, size);
+        } else {
+            copy_bytes(data_ + offset, from, size);
         }
     }
 

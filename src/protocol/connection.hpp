@@ -58,6 +58,17 @@ public:
         touch();
         out.send(done, space, std::move(data), how);
     }
+
+    /// The same with no operation, for host memory, if the message can go eagerly now.
+    outbox::attempt try_send(std::uint32_t space, int rank, std::uint64_t tag,
+                             segment data) noexcept {
+        if (closer_ != closer::nobody || !sound_) [[unlikely]] {
+            return outbox::attempt::refused;
+        }
+        touch();
+        return out.try_send(wire::envelope::of(wire::type::eager, space, rank, tag), data);
+    }
+
     void close() noexcept;
     void wait_closed(completion& done, time_point deadline, bool closes);
     void abort() noexcept;

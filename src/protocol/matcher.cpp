@@ -96,21 +96,19 @@ std::optional<status> matcher::peek(const match_key& wanted) noexcept {
 }
 
 inline void matcher::post(std::unique_ptr<receive_operation> receive, const conditions& how) {
-    if (how.deadline == never && !how.stream) {
-        receive->done.work = receive.get();
-    } else {
+    if (how.deadline != never || how.stream) {
         impose(*receive, how);
     }
     receive_operation& posted = *receive.release();
-    posted_.add(posted);
     if (posted.peer != nullptr) {
-        posted.peer->in.receives.push_back(posted);
-        posted.peer->touch();
-    } else {
-        unbound_.push_back(posted);
-        if (posted.key().space != 0 && awaiting_ranks_++ == 0) {
-            owner_.completions.deadlines_changed = true;  // The pings must start.
-        }
+        post_bound(posted);
+        return;
+    }
+    posted.done.work = &posted;
+    posted_.add(posted);
+    unbound_.push_back(posted);
+    if (posted.key().space != 0 && awaiting_ranks_++ == 0) {
+        owner_.completions.deadlines_changed = true;  // The pings must start.
     }
 }
 
@@ -148,7 +146,10 @@ void matcher::on_eager(connection& from, const wire::envelope& to, frame_view pa
         on_arrival(arrival::eager(from, to, payload));
         return;
     }
-    unpost(*receive);
+    // Destroying it is enough to take the oldest receive out of its lists, and `from` is awake.
+    if (receive->sequence != 0 || receive->peer == nullptr) {
+        unpost(*receive);
+    }
     completion& done = receive->done;
     done.result = from.describe(to, payload.size(), protocol::eager);
     copy_out(done, receive->buffer, payload);

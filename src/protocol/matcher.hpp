@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "protocol/connection.hpp"
 #include "protocol/match_queues.hpp"
 
 namespace millrace::detail {
@@ -23,6 +24,14 @@ public:
     void probe(completion& done, const match_key& wanted, connection* from, const conditions& how,
                const error_code& refusal,
                receive_operation::purpose aim = receive_operation::purpose::claim);
+
+    /// Takes a receive that names its endpoint and matches nothing that has arrived.
+    void post_bound(receive_operation& receive) noexcept {
+        receive.done.work = &receive;
+        posted_.add(receive);
+        receive.peer->in.receives.push_back(receive);
+        receive.peer->touch();
+    }
 
     [[nodiscard]] std::optional<status> peek(const match_key& wanted) noexcept;
 

@@ -25,19 +25,25 @@ void outbox::open(std::size_t credit, std::size_t most_announcements) noexcept {
     most_open_ = std::clamp<std::size_t>(most_announcements, 1, inbox::most_announcements);
 }
 
+inline std::byte* outbox::begin_eager(wire::envelope to, std::size_t size) {
+    std::byte* frame = credit_ >= wire::cost_of(size) ? peer_.reserve(sizeof to + size) : nullptr;
+    if (frame == nullptr) {
+        return nullptr;
+    }
+    credit_ -= wire::cost_of(size);
+    ++peer_.owner().messages_sent;
+    return wire::put(frame, to);
+}
+
 inline bool outbox::write_eager(completion& done, std::uint32_t space, const buffer_list& data,
                                 const std::byte* downloaded) {
     const std::size_t size = data.size();
-    std::byte* frame =
-        credit_ >= wire::cost_of(size) ? peer_.reserve(sizeof(wire::envelope) + size) : nullptr;
+    std::byte* frame = begin_eager(
+        wire::envelope::of(wire::type::eager, space, done.result.rank, done.result.tag), size);
     if (frame == nullptr) {
         return false;
     }
-    credit_ -= wire::cost_of(size);
     done.result.path = {peer_.traits().transport, protocol::eager, tier::none};
-    ++peer_.owner().messages_sent;
-    frame = wire::put(
-        frame, wire::envelope::of(wire::type::eager, space, done.result.rank, done.result.tag));
     if (downloaded != nullptr) {
         std::memcpy(frame, downloaded, size);
     } else {
@@ -55,6 +61,18 @@ void outbox::send(completion& done, std::uint32_t space, buffer_list&& data,
     } else {
         enqueue(done, space, std::move(data), how);
     }
+}
+
+outbox::attempt outbox::try_send(wire::envelope to, segment data) noexcept {
+    std::byte* payload = nullptr;
+    if (data.size <= eager_limit_ && queue_.empty()) {
+        peer_.guarded([&] { payload = begin_eager(to, data.size); });
+    }
+    if (payload == nullptr) {
+        return attempt::refused;
+    }
+    copy_bytes(payload, data.data, data.size);
+    return peer_.commit_and_push(sizeof to + data.size) ? attempt::gathered : attempt::sent;
 }
 
 void outbox::enqueue(completion& done, std::uint32_t space, buffer_list&& data,

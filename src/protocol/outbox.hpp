@@ -21,6 +21,9 @@ public:
     /// `done.result` already holds the tag and rank. Throws only before it has taken `done`.
     void send(completion& done, std::uint32_t space, buffer_list&& data, const conditions& how);
 
+    enum class attempt : std::uint8_t { refused, sent, gathered };
+    attempt try_send(wire::envelope to, segment data) noexcept;
+
     void withdraw(send_operation& send, const error_code& why) noexcept;
 
     /// Sends what waits, as far as credit and the link allow. Returns whether any of it could go.
@@ -58,6 +61,9 @@ private:
         return !how.synchronous && !how.stream && data.size() <= eager_limit_;
     }
     void enqueue(completion& done, std::uint32_t space, buffer_list&& data, const conditions& how);
+
+    /// Begins an eager frame, if there is credit and room, and returns where its payload goes.
+    std::byte* begin_eager(wire::envelope to, std::size_t size);
 
     /// Reserves and fills a frame, if there is credit and room. The caller commits it.
     bool write_eager(completion& done, std::uint32_t space, const buffer_list& data,

@@ -53,7 +53,8 @@ constexpr bool worth_borrowing(const buffer_shape& room, bool takes_turns, bool 
 }
 
 /// Bytes that go out in one piece of a stream; a small message waits behind at most one.
-inline constexpr std::size_t stream_piece = 1 * mib;
+/// Pieces of 1 MiB were a third slower on loopback.
+inline constexpr std::size_t stream_piece = 4 * mib;
 
 /// mlx5 has the CPU deliver a read this small, which device memory does not survive.
 inline constexpr std::size_t largest_cpu_delivered_read = 64;

@@ -5,6 +5,10 @@
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/asio/use_future.hpp>
+#include <boost/version.hpp>
+#if BOOST_VERSION >= 108600
+#include <boost/asio/cancel_after.hpp>
+#endif
 
 #include "rig/rig.hpp"
 
@@ -227,5 +231,25 @@ TEST_CASE("each operation has a blocking twin that throws and one that does not"
     b.wait_closed();
     CHECK_THROWS_AS(a.send(1, asio::buffer(room)), boost::system::system_error);
 }
+
+#if BOOST_VERSION >= 108600
+TEST_CASE("a coroutine awaits without a token, and cancel_after withdraws") {
+    asio::io_context io;
+    const connected_pair pair(io.get_executor());
+    run_to_end(io, [](const connected_pair& both) -> asio::awaitable<void> {
+        bytes room(small);
+        try {
+            co_await both.b.async_receive(1, asio::buffer(room), asio::cancel_after(1ms));
+            FAIL("nothing was sent");
+        } catch (const boost::system::system_error& failure) {
+            CHECK(failure.code() == aborted);
+        }
+        co_await both.a.async_send(1, asio::buffer("in time"));
+        const status got =
+            co_await both.b.async_receive(1, asio::buffer(room), asio::cancel_after(patience()));
+        CHECK(got.size == sizeof "in time");
+    }(pair));
+}
+#endif
 
 }  // namespace millrace::test

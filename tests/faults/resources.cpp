@@ -92,7 +92,9 @@ void listen_short_of_descriptors(const intercom& test) {
     const endpoint peer = connect_to(ctx, address);
     std::vector<request> pending;
     pending.reserve(4'000'000);
+    const std::vector<asio::const_buffer> long_list(1'000'000);
     bool refused = false;
+    error_code ec;
     {
         const lowered_limit limit(RLIMIT_DATA, usage::of_self().data + 2 * mib);
         while (!refused && pending.size() < pending.capacity()) {
@@ -104,6 +106,7 @@ void listen_short_of_descriptors(const intercom& test) {
                 refused = true;
             }
         }
+        peer.send(1, long_list, ec);
         test.say("exhausted");
         while (!test.has_news()) {
             std::this_thread::sleep_for(1ms);
@@ -111,6 +114,7 @@ void listen_short_of_descriptors(const intercom& test) {
         pending.clear();
     }
     demand(refused, "memory never ran out");
+    demand(ec == error::out_of_resources, "a blocking call did not report it");
     finish(start_send(connect_to(ctx, address), 1, {}, {.synchronous = true}));
 }
 

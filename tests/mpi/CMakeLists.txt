@@ -36,6 +36,8 @@ foreach(transport shm tcp)
   millrace_add_test(mpi_gpu.${transport}
     COMMAND millrace-run -n 2 $<TARGET_FILE:mpi_device> real ${over} LABELS gpu)
 endforeach()
+millrace_add_test(mpi_on_3_ranks.rdma COMMAND millrace-run -n 3 $<TARGET_FILE:mpi_suite>
+                  ENVIRONMENT MILLRACE_TRANSPORT=rdma LABELS full GUEST)
 if(MILLRACE_SANITIZE)
   set(sanitized LDFLAGS=-fsanitize=${MILLRACE_SANITIZE})  # FindMPI drops it from a wrapper's flags.
 endif()

@@ -27,8 +27,36 @@ static void outlive_the_victim(void) {
     MPI_Irecv(&value, 1, MPI_INT, from, 0, WORLD, &requests[0]);
     MPI_Irecv(bytes, 1, MPI_BYTE, victim, 0, WORLD, &requests[1]);
     CHECK(MPI_Send(&rank, 1, MPI_INT, to, 0, WORLD) == MPI_SUCCESS);
+    for (flag = 0; !flag;) {
+        MPI_Request_get_status(requests[0], &flag, MPI_STATUS_IGNORE);
+    }
     CHECK(MPI_Waitall(2, requests, statuses) == MPI_ERR_IN_STATUS && value == from);
     CHECK(statuses[0].MPI_ERROR == MPI_SUCCESS && statuses[1].MPI_ERROR == MPI_ERR_PROC_ABORTED);
+
+    /* Each sends only after its wait, which the death must therefore end. */
+    for (int dead = 0; dead < 2; ++dead) {
+        MPI_Irecv(&value, 1, MPI_INT, from, 2, WORLD, &requests[1 - dead]);
+        MPI_Irecv(bytes, 1, MPI_BYTE, victim, 2, WORLD, &requests[dead]);
+        CHECK(MPI_Waitall(2, requests, statuses) == MPI_ERR_IN_STATUS);
+        CHECK(statuses[dead].MPI_ERROR == MPI_ERR_PROC_ABORTED);
+        CHECK(statuses[1 - dead].MPI_ERROR != MPI_ERR_PROC_ABORTED);
+        CHECK((statuses[1 - dead].MPI_ERROR == MPI_ERR_PENDING) ==
+              (requests[1 - dead] != MPI_REQUEST_NULL));
+        CHECK(MPI_Send(&rank, 1, MPI_INT, to, 2, WORLD) == MPI_SUCCESS);
+        CHECK(MPI_Wait(&requests[1 - dead], MPI_STATUS_IGNORE) == MPI_SUCCESS && value == from);
+    }
+
+    /* A shift whose send fails still receives. */
+    value = -1;
+    if (next == victim) {
+        MPI_Send(NULL, 0, MPI_BYTE, previous, 3, WORLD);
+        CHECK(MPI_Sendrecv(bytes, 1, MPI_BYTE, victim, 3, &value, 1, MPI_INT, previous, 3, WORLD,
+                           MPI_STATUS_IGNORE) == MPI_ERR_PROC_ABORTED);
+        CHECK(value == previous);
+    } else if (next == victim - 1) {
+        MPI_Recv(NULL, 0, MPI_BYTE, next, 3, WORLD, MPI_STATUS_IGNORE);
+        CHECK(MPI_Ssend(&rank, 1, MPI_INT, next, 3, WORLD) == MPI_SUCCESS);
+    }
     CHECK(MPI_Finalize() == MPI_ERR_PROC_ABORTED);
     printf("rank %d outlived it\n", rank);
 }
@@ -54,6 +82,8 @@ int main(int count, char** arguments) {
     if (strcmp(how, "abort") == 0) {
         printf("last words");
         MPI_Abort(WORLD, 23);
+    } else if (strcmp(how, "abort-with-0") == 0) {
+        MPI_Abort(WORLD, 0);
     } else if (strcmp(how, "mistake") == 0) {
         MPI_Send(bytes, 1, MPI_BYTE, 99, 0, WORLD);
     }

@@ -38,6 +38,15 @@ public:
     /// A number that the ranks of one host share.
     [[nodiscard]] virtual int host() const noexcept = 0;
 
+    /// Sends a small message from pageable memory, if that can be done on the spot. `to` is a
+    /// member.
+    virtual bool try_send(int to, std::uint64_t tag, segment data) noexcept = 0;
+
+    /// Posts a small receive into pageable memory, if no message is waiting and nothing else is
+    /// unusual. `from` is a member. On false it has not taken `done`.
+    virtual bool try_post(completion& done, int from, match tags, std::byte* room,
+                          std::size_t size) = 0;
+
     /// Completes like a probe, but with a `status`, and claims nothing.
     virtual void await_message(completion& done, int from, match tags) = 0;
 

@@ -10,6 +10,7 @@
 #include <boost/asio/post.hpp>
 #include <memory>
 #include <millrace/detail/handle.hpp>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -23,7 +24,7 @@ struct handler_base : completion {
     std::shared_ptr<core> owner;
     cancel_relay* relay = nullptr;
 
-    /// Work on the context's own executor, when the handler runs on another.
+    /// Work on the context's own executor, when the handler may run on another.
     boost::asio::any_io_executor context_work;
 
     // Its place among the handlers that the same execution context is owed.
@@ -38,11 +39,6 @@ struct handler_base : completion {
     void (*conclude)(handler_base&, bool call) = nullptr;
 };
 
-/// Queues the handler if `where` is an `io_context`'s executor, and says whether it was. Through
-/// `any_io_executor` that would take memory from Asio, which recycles only two blocks a thread.
-MILLRACE_API bool post_to_io_context(const boost::asio::any_io_executor& where,
-                                     handler_base& operation);
-
 /// The context's executor, or the system executor where there is no context or it has none.
 MILLRACE_API const boost::asio::any_io_executor& executor_of(const core* owner) noexcept;
 
@@ -52,6 +48,12 @@ inline const boost::asio::any_io_executor& executor_of(const handle* state) noex
 
 /// Prepares `operation` to be started. If `where` is destroyed first, it ends the operation.
 MILLRACE_API void enlist(handler_base& operation, boost::asio::execution_context* where);
+
+/// The same if `where` holds an `io_context`'s own executor, and says whether it does. This also
+/// sets `post`, and holds work until the handler runs. Doing that through `any_io_executor` would
+/// take several copies of it, and memory from Asio, which recycles only two blocks a thread.
+MILLRACE_API bool enlist_on_io_context(handler_base& operation,
+                                       const boost::asio::any_io_executor& where);
 
 /// Has the context's executor poll the engine for a while, now that a handler waits on it.
 MILLRACE_API void poll_from_executor(const std::shared_ptr<core>& owner) noexcept;
@@ -112,7 +114,7 @@ class handler_operation final : public handler_base {
 public:
     using pointer = std::unique_ptr<handler_operation, discard>;
 
-    static pointer make(Handler handler, const handle* state) {
+    static pointer make(Handler&& handler, const handle* state) {
         typename traits::allocator_type memory(boost::asio::get_associated_allocator(handler));
         void* block = nullptr;
         if constexpr (pooled) {
@@ -120,7 +122,7 @@ public:
         } else {
             block = traits::allocate(memory, 1);
         }
-        pointer self(new (block) handler_operation(std::move(handler), executor_of(state)));
+        pointer self(new (block) handler_operation(std::move(handler)));
         if (state != nullptr) {
             self->owner = state->owner();
         }
@@ -128,7 +130,14 @@ public:
         if (slot.is_connected()) {
             slot.template emplace<cancel_relay>(*self);
         }
-        enlist(*self, context_of(self->work_.get_executor()));
+        const boost::asio::any_io_executor& fallback = executor_of(state);
+        const executor where = boost::asio::get_associated_executor(self->handler_, fallback);
+        if constexpr (pooled && std::is_same_v<executor, boost::asio::any_io_executor>) {
+            if (enlist_on_io_context(*self, where)) {
+                return self;
+            }
+        }
+        self->enlist_on(where, fallback);
         return self;
     }
 
@@ -144,17 +153,18 @@ private:
         void operator()() { self.release()->run(); }
     };
 
-    handler_operation(Handler&& handler, const boost::asio::any_io_executor& fallback)
-        : handler_(std::move(handler)),
-          work_(boost::asio::get_associated_executor(handler_, fallback)) {
+    explicit handler_operation(Handler&& handler) : handler_(std::move(handler)) {
+        conclude = [](handler_base& base, bool call) {
+            auto* const self = static_cast<handler_operation*>(&base);
+            call ? self->run() : discard{}(self);
+        };
+    }
+
+    void enlist_on(const executor& own, const boost::asio::any_io_executor& fallback) {
+        work_.emplace(own);
         post = [](handler_base& base) {
             auto& self = static_cast<handler_operation&>(base);
-            const executor where = self.work_.get_executor();
-            if constexpr (pooled && std::is_same_v<executor, boost::asio::any_io_executor>) {
-                if (post_to_io_context(where, self)) {
-                    return;
-                }
-            }
+            const executor where = self.work_->get_executor();
             if constexpr (can_queue) {
                 boost::asio::post(where, runner{pointer(&self)});
             } else {
@@ -164,17 +174,9 @@ private:
                 });
             }
         };
-        conclude = [](handler_base& base, bool call) {
-            auto* const self = static_cast<handler_operation*>(&base);
-            call ? self->run() : discard{}(self);
-        };
-        if constexpr (std::is_same_v<executor, boost::asio::any_io_executor>) {
-            if (work_.get_executor() == fallback) {
-                return;
-            }
-        }
         context_work =
             boost::asio::prefer(fallback, boost::asio::execution::outstanding_work.tracked);
+        enlist(*this, context_of(own));
     }
 
     static boost::asio::execution_context* context_of(const executor& where) {
@@ -221,7 +223,7 @@ private:
     }
 
     Handler handler_;
-    boost::asio::executor_work_guard<executor> work_;
+    std::optional<boost::asio::executor_work_guard<executor>> work_;
 };
 
 }  // namespace millrace::detail

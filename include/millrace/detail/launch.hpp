@@ -59,14 +59,20 @@ struct initiation {
     [[nodiscard]] executor_type get_executor() const noexcept { return executor_of(state.get()); }
 
     template <class... Args>
-    basic_request<Result> operator()(use_request_t /*token*/, const Args&... args) const {
+    basic_request<Result> operator()(use_request_t /*token*/, const Args&... args) const& {
         return start_request<Result, Start>(state.get(), args...);
     }
 
     template <class Handler, class... Args>
-    void operator()(Handler handler, const Args&... args) const {
+    void operator()(Handler handler, const Args&... args) const& {
+        initiation{state}(std::move(handler), args...);
+    }
+
+    template <class Handler, class... Args>
+        requires(!std::same_as<Handler, use_request_t>)
+    void operator()(Handler handler, const Args&... args) && {
         // Once started, the handler may run on another thread and destroy what owns `this`.
-        const std::shared_ptr<State> held = state;
+        const std::shared_ptr<State> held = std::move(state);
         auto* done =
             handler_operation<Result, Handler>::make(std::move(handler), held.get()).release();
         if (!held) {

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <atomic>
 #include <chrono>
-#include <cstdint>
 #include <memory>
 #include <millrace/detail/handle.hpp>
 #include <optional>
@@ -13,13 +11,10 @@ namespace millrace::detail {
 
 /// The completion behind a `basic_request`, less its result.
 struct request_base : completion {
-    enum class stage : std::uint8_t { pending, done, detached };
-
-    std::atomic<stage> progress{stage::pending};
     bool reported = false;  ///< `wait_any` has returned it.
     std::shared_ptr<core> owner;
 
-    [[nodiscard]] bool done() const noexcept { return progress == stage::done; }
+    [[nodiscard]] bool done() const noexcept { return finished; }
 };
 
 template <class Result>
@@ -27,14 +22,7 @@ struct request_state final : request_base {
     static constexpr bool yields_handle =
         !std::is_void_v<Result> && !std::is_same_v<Result, status>;
 
-    request_state() noexcept {
-        deliver = [](completion& finished) noexcept {
-            auto* self = static_cast<request_state*>(&finished);
-            if (self->progress.exchange(stage::done) == stage::detached) {
-                delete self;
-            }
-        };
-    }
+    request_state() = default;
     request_state(const request_state&) = delete;
     request_state& operator=(const request_state&) = delete;
 
@@ -72,6 +60,9 @@ private:
     struct nothing {};
     [[no_unique_address]] std::conditional_t<yields_handle, Result, nothing> kept_;
 };
+
+/// Gives up a request, which `destroy` ends now or once it has completed.
+MILLRACE_API void detach(request_base& pending, void (*destroy)(completion&) noexcept) noexcept;
 
 /// Runs the engine once, if no other thread is running it.
 MILLRACE_API void drive_once(core& owner) noexcept;

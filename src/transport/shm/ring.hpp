@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/spin.hpp"
 #include "transport/link.hpp"
 #include "transport/shm/layout.hpp"
 
@@ -58,6 +59,8 @@ public:
         std::atomic_ref(word_at(*own_, position_))
             .store(make_header(position_, frame), std::memory_order_release);
         position_ = next;
+        // The next post's lock waits for this one's stores, so their line had better be here.
+        prefetch_to_write(&word_at(*own_, next + 12 * line_size));
     }
 
 private:
@@ -93,6 +96,9 @@ public:
     /// The next frame, or nothing if there is none or the ring is corrupt.
     frame_view peek() noexcept {
         const std::uint64_t header = std::atomic_ref(word_at(*peer_, position_)).load();
+        // The look that follows a frame would otherwise wait for a line of its own.
+        __builtin_prefetch(&word_at(*peer_, position_ + line_size));
+        __builtin_prefetch(&word_at(*peer_, position_ + 2 * line_size));
         const auto stamp = static_cast<std::uint32_t>(header >> 32U);
         const auto size = static_cast<std::uint32_t>(header);
         if (header == 0 || stamp == stamp_of(position_ - ring_size)) {

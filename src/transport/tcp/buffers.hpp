@@ -79,8 +79,8 @@ private:
 /// The pieces of one `sendmsg` or `recvmsg`.
 class io_list {  // NOLINT(*-member-init): only `count_` entries are ever read
 public:
-    /// Keeps one call short, however fast the other end is.
-    static constexpr std::size_t max_bytes = 2 * mib;
+    /// Bounds one call, however fast the other end is. A piece of a stream fits with its frames.
+    static constexpr std::size_t max_bytes = 4 * mib + 64 * kib;
 
     /// Adds as much as fits, and returns whether that was all. Nothing may follow a false.
     bool add(std::byte* data, std::size_t size) noexcept {
