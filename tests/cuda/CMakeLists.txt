@@ -28,3 +28,11 @@ millrace_add_test(cuda.transfers.shm COMMAND test_gpu_transfers [stream],[direct
   LABELS gpu ENVIRONMENT TEST_GPU=real)
 millrace_add_test(cuda.transfers.tcp COMMAND test_gpu_transfers [stream]
   LABELS gpu ENVIRONMENT TEST_GPU=real TEST_TRANSPORT=tcp)
+
+# The same with the shared CUDA runtime, which comes first and so leaves the static one unused.
+if(MILLRACE_WITH_CUDA)
+  millrace_add_test_program(gpu_shared_runtime SOURCES $<TARGET_OBJECTS:test_gpu_transfers>
+    LIBRARIES -Wl,--no-as-needed CUDA::cudart millrace_test_rig millrace_test_memory)
+  millrace_add_test(cuda.shared_runtime COMMAND test_gpu_shared_runtime [stream],[direct]
+    LABELS gpu ENVIRONMENT TEST_GPU=real)
+endif()

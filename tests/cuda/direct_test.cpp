@@ -116,6 +116,26 @@ TEST_CASE("within a process one GPU copy moves a device message", "[direct]") {
     }
 }
 
+TEST_CASE("a message goes from one GPU to another, and may lie on both", "[simulated]") {
+    const auto memory = chosen_memory();
+    simulated_device& gpus = *memory->simulation();
+    const connected_pair link;
+    const std::size_t size = GENERATE(small, large, big);
+    const std::array parts{gpus.make(detail::memory_kind::device, size, 0),
+                           gpus.make(detail::memory_kind::device, size, 1)};
+    const auto room = gpus.make(detail::memory_kind::device, 2 * size, GENERATE(0, 1));
+    const bytes data = pattern(2 * size, 1);
+    gpus.write(parts[0].get(), std::span(data).first(size));
+    gpus.write(parts[1].get(), std::span(data).last(size));
+
+    request received = start_receive(link.b, 1, {room.get(), 2 * size});
+    const std::array list{asio::buffer(parts[0].get(), size), asio::buffer(parts[1].get(), size)};
+    finish(link.a.async_send(1, list, use_request));
+    finish(received);
+    CHECK(is_pattern(contents(*memory, room.get(), 2 * size), 1));
+    CHECK(gpus.misuses().empty());
+}
+
 TEST_CASE("an aborted send keeps its buffer while a GPU copy in this process reads it",
           "[simulated_direct]") {
     const auto memory = chosen_memory();

@@ -185,8 +185,8 @@ TEST_CASE("a sender that aborts and overwrites delivers the original or an error
 }
 
 TEST_CASE("peers killed at random moments leave nothing behind", "[kills]") {
-    // A third of a thousand on each of the three links.
-    const std::size_t kills = scaled(334);
+    // A thousand over the three links. In the guest each takes more than a second.
+    const std::size_t kills = scaled(tested_transport() == transport::rdma ? 100 : 450);
     const std::uint64_t longest = tested_transport() == transport::rdma ? 1'000'000 : 30'000;
     random_source random = seeded_random();
     const context ctx(forced({.peer_timeout = 0s}));

@@ -1,4 +1,4 @@
-/* docs/examples/halo_exchange.cpp in MPI, for `figures` to time under another library. */
+/* docs/examples/halo_exchange.cpp in MPI, for `figures` to time under each library. */
 
 #include <inttypes.h>
 #include <mpi.h>
@@ -52,6 +52,8 @@ int main(void) {
             }
         }
     }
+    MPI_Barrier(MPI_COMM_WORLD);
+    const double start = MPI_Wtime();
     for (int done = 0; done < steps; ++done) {
         step(slabs[done % 2], slabs[1 - (done % 2)], depth, (rank + size - 1) % size,
              (rank + 1) % size);
@@ -68,7 +70,8 @@ int main(void) {
     }
     MPI_Reduce(&own, &sum, 1, MPI_UINT64_T, MPI_SUM, 0, MPI_COMM_WORLD);
     if (rank == 0) {
-        printf("ranks %d, checksum %" PRIx64 "\n", size, sum);
+        printf("ranks %d, checksum %" PRIx64 ", steps %.0f ms\n", size, sum,
+               (MPI_Wtime() - start) * 1e3);
     }
     free(slabs[0]);
     free(slabs[1]);

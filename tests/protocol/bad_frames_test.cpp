@@ -85,6 +85,36 @@ TEST_CASE("a malformed frame fails its connection, and the error says how") {
     }
 }
 
+constexpr std::size_t handle = 64;
+
+bytes lend(std::uint64_t key, std::size_t size = handle) {
+    return frame(size, about(wire::type::lend, key, 1));
+}
+
+TEST_CASE("a loan of device memory must be whole, new, within the limit and from this host") {
+    const bytes recall = frame(0, about(wire::type::recall, 1, 0));
+    CHECK(!receive_frames(0, std::vector{recall, lend(1), lend(2), recall, lend(1)}).ending);
+
+    std::vector<bytes> endless;
+    for (std::uint64_t key = 0; key <= 1U << 16U; ++key) {
+        endless.push_back(lend(key));
+    }
+    const std::vector<std::pair<std::size_t, std::vector<bytes>>> cases{{0, {lend(1, 0)}},
+                                                                        {0, {lend(1, handle - 1)}},
+                                                                        {0, {lend(1, handle + 1)}},
+                                                                        {0, {lend(1), lend(1)}},
+                                                                        {0, endless},
+                                                                        {1, {lend(1)}},
+                                                                        {2, {lend(1)}}};
+    detail::set_log_level(log_level::off);
+    for (const auto& [link, frames] : cases) {
+        const reception result = receive_frames(link, frames);
+        CHECK(result.ending == error::protocol_violation);
+        CHECK(result.ending.message().find("loan of device memory") != std::string::npos);
+        CHECK(result.all_completed);
+    }
+}
+
 TEST_CASE("a peer that pleads for credit gets no more than the budget") {
     std::vector<bytes> frames;
     for (int count = 0; count < 100; ++count) {

@@ -1,0 +1,88 @@
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "faults/fixture.hpp"
+
+// Each of the two guests of `./dev rdma --pair` runs one of these, as the other's peer.
+
+namespace millrace::test {
+namespace {
+
+bool is_first_host() {
+    return parameter("RDMA_GUEST_INDEX") == "0";
+}
+
+/// Returns once the other host has come to the same point, without using the network.
+void meet(const std::string& point) {
+    const std::filesystem::path folder = parameter("RDMA_GUEST_SHARED");
+    demand(std::ofstream(folder / (point + (is_first_host() ? ".0" : ".1"))).good(),
+           "cannot write to the shared folder");
+    const std::filesystem::path theirs = folder / (point + (is_first_host() ? ".1" : ".0"));
+    eventually([&] { return std::filesystem::exists(theirs); });
+}
+
+endpoint reach_other_host(const context& ctx, const std::string& port) {
+    if (!is_first_host()) {
+        meet(port);
+        return connect_to(ctx, parameter("RDMA_GUEST_PEER") + ':' + port);
+    }
+    const listener door = ctx.listen(parameter("RDMA_GUEST_ADDRESS") + ':' + port);
+    meet(port);
+    return accept_from(door);
+}
+
+}  // namespace
+
+TEST_CASE("messages cross a lossy network whole and in order", "[.lossy]") {
+    constexpr std::array<std::size_t, 6> sizes{0, 8, 3000, 20 * kib, 70 * kib, large};
+    constexpr std::size_t count = 10 * sizes.size();
+    const context ctx(forced());
+    const endpoint peer = reach_other_host(ctx, "7000");
+    std::vector<bytes> data(count);
+    std::vector<request> sent(count);
+    for (std::size_t index = 0; index < count; ++index) {
+        data[index] = pattern(sizes[index % sizes.size()], index);
+        sent[index] = start_send(peer, index, data[index]);
+    }
+    bytes room(large);
+    for (std::size_t index = 0; index < count; ++index) {
+        const status got = finish(start_receive(peer, any_tag, room));
+        REQUIRE(got.tag == index);
+        REQUIRE(got.size == data[index].size());
+        REQUIRE(got.path.transport == tested_transport());
+        REQUIRE(is_pattern(std::span(room).first(got.size), index));
+    }
+    for (request& each : sent) {
+        CHECK(outcome(each) == error_code());
+    }
+    meet("done");
+}
+
+TEST_CASE("a link that goes down fails senders and receivers on both hosts", "[.link-down]") {
+    const bytes data(8 * mib);
+    bytes room(data.size());
+    const context ctx(forced({.peer_timeout = 4s}));
+    const endpoint busy = reach_other_host(ctx, "7000");
+    const endpoint only_receives = reach_other_host(ctx, "7001");
+    request sent = start_send(busy, 1, data);
+    message claimed = finish(busy.async_probe(1, use_request));
+    meet("claimed");
+    if (!is_first_host()) {
+        const std::string command =
+            "PATH=$PATH:/usr/sbin ip link set " + parameter("RDMA_GUEST_INTERFACE") + " down";
+        REQUIRE(std::system(command.c_str()) == 0);
+    }
+    meet("down");
+
+    const stopwatch since_cut;
+    std::array pending{std::move(sent), claimed.async_receive(asio::buffer(room), use_request),
+                       start_receive(only_receives, 1, {})};
+    for (request& each : pending) {
+        CHECK(outcome(each) == error::peer_lost);
+    }
+    report("with a peer timeout of 4 s, a link that went down was noticed after ",
+           since_cut.milliseconds(), " ms");
+}
+
+}  // namespace millrace::test
