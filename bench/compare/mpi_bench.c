@@ -138,14 +138,13 @@ static void fail(const char* what, const char* name) {
     _Exit(1);
 }
 
-static unsigned char byte_at(size_t offset, int rank, int pass) {
-    return (unsigned char)((offset ^ offset >> 8 ^ offset >> 16 ^ offset >> 24) + 7 * rank +
-                           31 * pass);
+static unsigned char byte_at(size_t offset, int rank) {
+    return (unsigned char)((offset ^ offset >> 8 ^ offset >> 16 ^ offset >> 24) + 7 * rank + 1);
 }
 
-static void fill(const struct row* row, size_t total, int pass) {
+static void fill(const struct row* row, size_t total) {
     for (size_t offset = 0; offset < total; ++offset) {
-        row->out[offset] = byte_at(offset, row->rank, pass);
+        row->out[offset] = byte_at(offset, row->rank);
     }
 }
 
@@ -191,7 +190,6 @@ static void measure(const struct kind* kind, struct row* row, double seconds, co
     const size_t total = kind->spread ? row->bytes * row->depth : row->bytes;
     obtain(kind, total, &row->out, name);
     obtain(kind, total, &row->in, name);
-    fill(row, total, 0);
     timed(kind, row, 1);
     long count = 1;
     double elapsed = 0;
@@ -199,10 +197,10 @@ static void measure(const struct kind* kind, struct row* row, double seconds, co
         count *= 2;
     }
     count = (long)((double)count * seconds / elapsed) + 1;
-    fill(row, total, 1); /* So that the warm-up's bytes cannot pass the check. */
+    fill(row, total); /* Only now, so that the warm-up's bytes cannot pass the check. */
     elapsed = timed(kind, row, count);
     for (size_t offset = 0; row->rank == 1 && offset < total; ++offset) {
-        if (row->in[offset] != byte_at(offset, 0, 1)) {
+        if (row->in[offset] != byte_at(offset, 0)) {
             fail("a wrong byte arrived", name);
         }
     }
