@@ -38,6 +38,12 @@ constexpr size_class large_class(std::size_t size) noexcept {
     return {small_classes + (shift - 8) * 8 + (last >> shift) - 8, ((last >> shift) + 1) << shift};
 }
 
+constexpr std::size_t bytes_of(std::size_t index) noexcept {
+    const std::size_t large = index - small_classes;
+    return index < small_classes ? small_class(index).bytes : (large % 8 + 9) << (large / 8 + 8);
+}
+static_assert(bytes_of(large_class(5000).index) == large_class(5000).bytes);
+
 struct spare {
     spare* next;
 };
@@ -105,11 +111,27 @@ bool in_depot(std::size_t index) noexcept {
     cache->room += batch * kind.bytes;
 }
 
+/// Frees spares of other sizes, which an earlier burst may have left, until `bytes` more fit.
+bool make_room(size_class kind, std::size_t bytes) noexcept {
+    thread_cache& own = *cache;
+    if (&own == &closed || own.counts[kind.index] * kind.bytes + bytes > most_kept) {
+        return false;
+    }
+    for (std::size_t index = own.spares.size(); own.room < bytes && index-- > 0;) {
+        while (index != kind.index && own.room < bytes && own.spares[index] != nullptr) {
+            ::operator delete(std::exchange(own.spares[index], own.spares[index]->next));
+            --own.counts[index];
+            own.room += bytes_of(index);
+        }
+    }
+    return own.room >= bytes;
+}
+
 [[gnu::noinline]] void* take_elsewhere(size_class kind) {
     open_cache();
-    const bool may = kind.index < small_classes && cache->room >= batch * kind.bytes;
-    spare* const first =
-        may && in_depot(kind.index) ? depot[kind.index].exchange(nullptr) : nullptr;
+    const bool may =
+        kind.index < small_classes && in_depot(kind.index) && make_room(kind, batch * kind.bytes);
+    spare* const first = may ? depot[kind.index].exchange(nullptr) : nullptr;
     if (first == nullptr) {
         return ::operator new(kind.bytes);
     }
@@ -130,15 +152,17 @@ inline void* take(size_class kind) {
     return std::exchange(first, first->next);
 }
 
-[[gnu::noinline]] void discard(void* block) noexcept {
+/// The block goes, and the next of its size finds room.
+[[gnu::noinline]] void discard(void* block, size_class kind) noexcept {
     ::operator delete(block);
     open_cache();
+    make_room(kind, batch * kind.bytes);
 }
 
 inline void keep(void* block, size_class kind) noexcept {
     thread_cache& own = *cache;
     if (kind.bytes > own.room) {
-        discard(block);
+        discard(block, kind);
         return;
     }
     own.room -= kind.bytes;

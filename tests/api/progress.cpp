@@ -130,6 +130,17 @@ TEST_CASE("the count of allocations sees one", "[allocations]") {
     CHECK(steady_allocations([] { (void)pattern(small, 1); }) >= steady_rounds);
 }
 
+TEST_CASE("blocks of other sizes that an earlier burst left make way", "[allocations]") {
+    std::vector<void*> burst(100'000);
+    for (void*& block : burst) {
+        block = detail::allocate_block(40);
+    }
+    for (void* block : burst) {
+        detail::free_block(block, 40);
+    }
+    CHECK(steady_allocations([] { detail::free_block(detail::allocate_block(1500), 1500); }) == 0);
+}
+
 TEST_CASE("a small message by request allocates nothing in steady state", "[allocations]") {
     const connected_pair pair;
     std::array<std::byte, small> data{};
