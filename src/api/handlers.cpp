@@ -143,6 +143,7 @@ void deliver_to_handler(completion& done) noexcept {
         log(log_level::error,
             "a handler was destroyed uncalled, as its executor refused it: ", failure.what());
     }
+    context_work.reset();  // After the next line its execution context may be gone.
     if (registry != nullptr) {
         registry->end_posting();
     }

@@ -114,7 +114,7 @@ public:
     }
 
     [[gnu::flatten]] bool try_post(completion& done, int from, match tags, std::byte* room,
-                                   std::size_t bytes) override {
+                                   std::size_t bytes) noexcept override {
         if (!small_and_pageable({room, bytes})) {
             return false;
         }
@@ -124,8 +124,12 @@ public:
             held->cache.has_declared()) {
             return false;
         }
-        held->matching.post_bound(*new receive_operation(done, buffer_list(segment{room, bytes}),
-                                                         *held, key(from, tags), peer));
+        try {
+            held->matching.post_bound(*new receive_operation(
+                done, buffer_list(segment{room, bytes}), *held, key(from, tags), peer));
+        } catch (const std::bad_alloc&) {
+            return false;
+        }
         return true;
     }
 

@@ -128,6 +128,10 @@ public:
         return (send_.report(MPI_STATUS_IGNORE) != MPI_SUCCESS ? send_ : work).cause();
     }
 
+    [[nodiscard]] bool lost_its_peer() const noexcept override {
+        return send_.error == error::peer_lost || request::lost_its_peer();
+    }
+
     void cancel() override {
         send_.cancel();
         work.cancel();

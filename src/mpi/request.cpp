@@ -134,8 +134,7 @@ void take_one(MPI_Request& handle, MPI_Status* status) {
 
 bool met_death(MPI_Request handle) {
     request* const found = active(handle);
-    return found != nullptr && found->unfinished() == nullptr &&
-           found->work.error == error::peer_lost;
+    return found != nullptr && found->unfinished() == nullptr && found->lost_its_peer();
 }
 
 /// Waits for the first of `rest`, unless a later one meets a death: the rank that it waits on may

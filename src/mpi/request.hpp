@@ -22,6 +22,12 @@ public:
     }
 
     [[nodiscard]] virtual std::string cause() const { return work.cause(); }
+
+    /// Once it has completed.
+    [[nodiscard]] virtual bool lost_its_peer() const noexcept {
+        return work.error == error::peer_lost;
+    }
+
     virtual void cancel() { work.cancel(); }
     virtual void start() { fail(MPI_ERR_REQUEST, "the request is not persistent"); }
 

@@ -45,7 +45,7 @@ public:
     /// Posts a small receive into pageable memory, if no message is waiting and nothing else is
     /// unusual. `from` is a member. On false it has not taken `done`.
     virtual bool try_post(completion& done, int from, match tags, std::byte* room,
-                          std::size_t size) = 0;
+                          std::size_t size) noexcept = 0;
 
     /// Completes like a probe, but with a `status`, and claims nothing.
     virtual void await_message(completion& done, int from, match tags) = 0;
