@@ -250,8 +250,11 @@ void verbs_link::on_completion(const ibv_wc& completion) {
         // The first error is the cause, and the rest are requests that it flushed.
         if (phase_ == phase::up) {
             const bool too_long = is_receive && completion.status == IBV_WC_LOC_LEN_ERR;
+            // A fault that came after `reap` looked is what flushed this.
+            const char* const fault = pair_->fault();
             fail(make_error(too_long ? error::protocol_violation : error::peer_lost,
-                            "the RDMA connection broke: ", ibv_wc_status_str(completion.status)));
+                            "the RDMA connection broke: ",
+                            fault != nullptr ? fault : ibv_wc_status_str(completion.status)));
         }
     } else if (!is_receive) {
         sends_.on_completion(completion.wr_id);
