@@ -14,23 +14,24 @@ using boost::system::error_code;
 /// `message()` gives and that comparison ignores. So `value()` says little, and two codes are of
 /// one kind if their `default_error_condition()`s are equal.
 enum class error {
-    truncated = 1,       ///< The message was longer than the receive buffer, which is full.
-    peer_closed,         ///< The peer closed the connection gracefully.
-    peer_lost,           ///< The peer died, aborted, or was silent for the peer timeout.
-    closed,              ///< This side had already closed the endpoint, listener or context.
-    invalid_argument,    ///< An empty handle, a null buffer, a rank out of range or the like.
-    invalid_address,     ///< The text is not an address, or the name does not resolve.
-    invalid_setting,     ///< A field of `options` or a `MILLRACE_*` variable has a bad value.
-    connection_failed,   ///< Nobody listens there, or the handshake did not finish.
-    listen_failed,       ///< The address is in use or does not belong to this host.
-    no_transport,        ///< The transport that was asked for cannot serve this connection.
-    version_mismatch,    ///< The peer speaks another version of the wire format.
-    wrong_key,           ///< The two sides do not hold the same key.
-    protocol_violation,  ///< The peer sent something malformed.
-    cannot_pin,          ///< Memory could not be registered.
-    out_of_resources,    ///< Memory, descriptors or threads ran out.
-    device_failure,      ///< The GPU driver reported an error.
-    startup_failed,      ///< The ranks of a job could not find each other.
+    truncated = 1,        ///< The message was longer than the receive buffer, which is full.
+    peer_closed,          ///< The peer closed the connection gracefully.
+    peer_lost,            ///< The peer died, aborted, or was silent for the peer timeout.
+    closed,               ///< This side had already closed the endpoint, listener or context.
+    invalid_argument,     ///< An empty handle, a null buffer, a rank out of range or the like.
+    invalid_address,      ///< The text is not an address, or the name does not resolve.
+    invalid_setting,      ///< A field of `options` or a `MILLRACE_*` variable has a bad value.
+    connection_failed,    ///< Nobody listens there, or the handshake did not finish.
+    listen_failed,        ///< The address is in use or does not belong to this host.
+    no_transport,         ///< The transport that was asked for cannot serve this connection.
+    version_mismatch,     ///< The peer speaks another version of the wire format.
+    wrong_key,            ///< The two sides do not hold the same key.
+    protocol_violation,   ///< The peer sent something malformed.
+    cannot_pin,           ///< Memory could not be registered.
+    out_of_resources,     ///< Memory, descriptors or threads ran out.
+    device_failure,       ///< The GPU driver reported an error.
+    startup_failed,       ///< The ranks of a job could not find each other.
+    communicator_broken,  ///< A collective of this communicator has failed, on some rank.
 };
 
 /// The category of every `error`.

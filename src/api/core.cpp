@@ -1,7 +1,5 @@
 #include "api/core.hpp"
 
-#include <pthread.h>
-
 #include <boost/system/system_error.hpp>
 
 #include "base/log.hpp"
@@ -15,14 +13,6 @@ using namespace std::chrono_literals;
 
 /// How long a context's destructor waits for its peers to take what was sent.
 constexpr auto longest_farewell = 2s;
-
-std::atomic<unsigned> forks{0};
-
-unsigned count_forks() {
-    static const int counting = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-    static_cast<void>(counting);
-    return forks;
-}
 
 settings resolve(const options& given) {
     error_code ec;
@@ -41,8 +31,7 @@ core::core(const options& given)
       cache(limits, gpu, fallbacks, events),
       engine_(limits, gpu, cache, fallbacks, events, events),
       drive(engine_, events),
-      thread(drive, events),
-      fork_generation_(count_forks()) {
+      thread(drive, events) {
     if (gpu != nullptr) {
         // Loads the copy kernel, which takes an idle GPU, as early as can be.
         gpu->ordinal_in_use();
@@ -51,10 +40,6 @@ core::core(const options& given)
 
 core::~core() {
     shut_down();
-}
-
-bool core::inherited() const noexcept {
-    return forks != fork_generation_;
 }
 
 time_point core::deadline_after(std::chrono::nanoseconds limit) noexcept {
@@ -74,7 +59,7 @@ connector& core::connections() {
     return *connector_;
 }
 
-core::task_id core::listen(std::string_view address, const greeting& own,
+core::task_id core::listen(std::string_view address, std::string key, connector::greeter greet,
                            connector::on_accepted accepted, std::string& bound, error_code& ec) {
     const task_id task{next_task_++};
     const std::string numeric = numeric_listen_address(address, ec);
@@ -91,7 +76,8 @@ core::task_id core::listen(std::string_view address, const greeting& own,
             prepare(made);
             accepted(std::move(made));
         };
-        if (auto listening = connections().listen(numeric, own, prepared, ec)) {
+        if (auto listening =
+                connections().listen(numeric, std::move(key), std::move(greet), prepared, ec)) {
             bound = listening->address();
             tasks_.emplace(task, std::move(listening));
         }
@@ -99,10 +85,11 @@ core::task_id core::listen(std::string_view address, const greeting& own,
     return task;
 }
 
-core::task_id core::connect(std::string address, const greeting& own,
+core::task_id core::connect(std::string address, std::string key, const greeting& own,
                             connector::on_connected connected) {
     const task_id task{next_task_++};
-    thread.post([this, task, own, address = std::move(address), connected = std::move(connected)] {
+    thread.post([this, task, own, address = std::move(address), key = std::move(key),
+                 connected = std::move(connected)] {
         if (connector_closed_) {
             return;  // Whoever asked is a client, and is about to be shut down.
         }
@@ -112,7 +99,7 @@ core::task_id core::connect(std::string address, const greeting& own,
             connected(ec, std::move(made));
         };
         try {
-            tasks_.emplace(task, connections().connect(address, own, prepared));
+            tasks_.emplace(task, connections().connect(address, key, own, prepared));
         } catch (const std::exception&) {
             connected(error::out_of_resources, {});
         }

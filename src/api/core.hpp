@@ -7,6 +7,7 @@
 #include <millrace/detail/handle.hpp>
 #include <mutex>
 
+#include "base/forks.hpp"
 #include "connect/connector.hpp"
 #include "progress/driver.hpp"
 #include "progress/progress_thread.hpp"
@@ -42,14 +43,15 @@ public:
 
     /// Whether this process is a fork of the one that made it. The child shares its rings
     /// and has none of its threads, so it must leave it all alone.
-    [[nodiscard]] bool inherited() const noexcept;
+    [[nodiscard]] bool inherited() const noexcept { return maker_.inherited(); }
 
     // The callbacks of these two run on the progress thread, with the engine free.
 
     /// Never with the engine held.
-    task_id listen(std::string_view address, const greeting& own, connector::on_accepted accepted,
-                   std::string& bound, error_code& ec);
-    task_id connect(std::string address, const greeting& own, connector::on_connected connected);
+    task_id listen(std::string_view address, std::string key, connector::greeter greet,
+                   connector::on_accepted accepted, std::string& bound, error_code& ec);
+    task_id connect(std::string address, std::string key, const greeting& own,
+                    connector::on_connected connected);
 
     /// With `wait`, which is never with the engine held, its sockets are closed on return.
     void end_task(task_id task, bool wait) noexcept;
@@ -143,7 +145,7 @@ private:
     void prepare(const established& made) noexcept;
     void run_until(bool (*reached)(const engine&), time_point deadline) noexcept;
 
-    unsigned fork_generation_;
+    process_stamp maker_;
     std::once_flag shut_down_;
     std::atomic<std::thread::id> shutting_down_;
     std::atomic<std::uint64_t> next_task_{1};

@@ -31,13 +31,11 @@ public:
         }
     }
 
+    /// A handshake that has begun is always taken, so the limit applies to those that have not.
+    [[nodiscard]] bool full() const noexcept { return connections_.size() >= longest_backlog; }
+
     void on_connection(engine& held, established made) {
         if (closed_) {
-            return;
-        }
-        if (connections_.size() == longest_backlog) {
-            log(log_level::warning, "dropping the connection from ", made.remote_address, ": ",
-                longest_backlog, " are already waiting to be accepted");
             return;
         }
         connections_.push_back(nullptr);
@@ -118,8 +116,11 @@ std::shared_ptr<handle> open_listener(const std::shared_ptr<core>& owner, std::s
     const auto accepted = [in = owner.get(), waiting = state->waiting](established made) {
         waiting->on_connection(*driver::session(in->drive), std::move(made));
     };
-    const greeting own = driver::session(owner->drive)->own_greeting();
-    state->task = owner->listen(address, own, accepted, state->address, ec);
+    const auto greet = [in = owner.get(), waiting = state->waiting] {
+        const driver::session held(in->drive);
+        return waiting->full() ? std::nullopt : std::optional(held->own_greeting());
+    };
+    state->task = owner->listen(address, owner->limits.key, greet, accepted, state->address, ec);
     if (ec) {
         return nullptr;
     }

@@ -4,8 +4,9 @@
 
 #include <cerrno>
 #include <deque>
-#include <mutex>
 #include <unordered_map>
+
+#include "base/forks.hpp"
 
 namespace millrace {
 namespace {
@@ -24,7 +25,7 @@ public:
     }
 
     int intern(std::string text) {
-        const std::scoped_lock lock(mutex_);
+        const std::scoped_lock lock(detail::process_mutex());
         if (const auto known = serials_.find(text); known != serials_.end()) {
             return known->second;
         }
@@ -40,7 +41,7 @@ public:
     }
 
     std::string find(int serial) {
-        const std::scoped_lock lock(mutex_);
+        const std::scoped_lock lock(detail::process_mutex());
         const auto found = texts_.find(serial);
         return found == texts_.end() ? std::string{} : found->second;
     }
@@ -48,7 +49,6 @@ public:
 private:
     static constexpr std::size_t capacity = 2048;
 
-    std::mutex mutex_;
     std::unordered_map<int, std::string> texts_;
     std::unordered_map<std::string_view, int> serials_;
     std::deque<int> order_;
@@ -91,6 +91,8 @@ const char* describe(error kind) {
             return "the GPU driver reported an error";
         case error::startup_failed:
             return "the ranks of the job could not find each other";
+        case error::communicator_broken:
+            return "a collective of this communicator has failed";
     }
     return "unknown millrace error";
 }

@@ -1,10 +1,12 @@
 #include "base/log.hpp"
 
+#include <pthread.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
 #include <array>
 #include <atomic>
+#include <memory>
 #include <mutex>
 
 namespace millrace {
@@ -22,6 +24,8 @@ struct destination {
     destination() {
         standard_error.set_level(spdlog::level::debug);
         standard_error.set_pattern("[%H:%M:%S.%e] [millrace %P] [%l] %v");
+        // The thread that was logging at the moment of a fork does not exist in the child.
+        pthread_atfork(nullptr, nullptr, [] { std::construct_at(&instance().mutex); });
     }
 
     std::mutex mutex;

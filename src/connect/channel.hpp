@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "base/unique_fd.hpp"
+#include "base/unforked_fd.hpp"
 #include "connect/messages.hpp"
 #include "transport/link.hpp"
 
@@ -34,14 +34,18 @@ public:
 
     /// Withdraws any `receive` and leaves nothing with Asio. Only destruction follows.
     virtual std::unique_ptr<link> into_link(error_code& ec) = 0;
+
+    /// Likewise, for a channel that another has replaced: its socket, if it has one.
+    virtual unforked_fd into_socket() { return {}; }
 };
 
-std::unique_ptr<handshake_channel> make_tcp_channel(boost::asio::io_context& io, unique_fd socket);
+std::unique_ptr<handshake_channel> make_tcp_channel(boost::asio::io_context& io,
+                                                    unforked_fd socket);
 
-using link_maker = std::function<std::unique_ptr<link>(unique_fd, error_code&)>;
+using link_maker = std::function<std::unique_ptr<link>(unforked_fd, error_code&)>;
 
-std::unique_ptr<handshake_channel> make_unix_channel(boost::asio::io_context& io, unique_fd socket,
-                                                     link_maker make);
+std::unique_ptr<handshake_channel> make_unix_channel(boost::asio::io_context& io,
+                                                     unforked_fd socket, link_maker make);
 
 /// One message is one frame.
 std::unique_ptr<handshake_channel> make_link_channel(boost::asio::io_context& io,

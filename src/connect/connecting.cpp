@@ -20,7 +20,9 @@ using handshake::setback;
 constexpr std::chrono::milliseconds shm_patience = 10s;
 constexpr std::chrono::milliseconds rdma_patience = 5s;
 
-constexpr std::chrono::milliseconds pause_when_busy = 50ms;
+// Between calls on a busy listener.
+constexpr std::chrono::milliseconds first_pause = 50ms;
+constexpr std::chrono::milliseconds longest_pause = 800ms;
 
 /// One connect: dial, prove the key, then try the offered transports from the best down.
 ///
@@ -28,13 +30,14 @@ constexpr std::chrono::milliseconds pause_when_busy = 50ms;
 /// accepted on the first, so the two sides agree however late an abandoned attempt completes.
 class connecting final : public connector_task {
 public:
-    connecting(connector_services& services, std::string_view address, const greeting& own,
-               connector::on_connected connected)
+    connecting(connector_services& services, std::string_view address, std::string key,
+               const greeting& own, connector::on_connected connected)
         : services_(services),
           address_(trim(address)),
+          key_(std::move(key)),
           own_(own),
           connected_(std::move(connected)),
-          side_(services.limits.key),
+          side_(key_),
           next_step_(services.io),
           deadline_(services.io) {
         next_step_.soon([this] { start(); });
@@ -95,6 +98,8 @@ private:
             fail(error::connection_failed, step.failure);
         } else if (side_.current() == turned_away) {
             on_turned_away();
+        } else if (dead_end_) {
+            fail(error::no_transport, dead_end_);
         } else if (side_.current() == done) {
             on_accepted();
         } else {
@@ -111,9 +116,11 @@ private:
         turned_away_ = true;
         abandon_attempt();
         first_.reset();
-        side_ = handshake::connecting_side(services_.limits.key);
+        side_ = handshake::connecting_side(key_);
         without_shm_ = without_rdma_ = {};
-        next_step_.after(pause_when_busy, [this] { dial(); });
+        dead_end_ = {};
+        next_step_.after(pause_, [this] { dial(); });
+        pause_ = std::min(2 * pause_, longest_pause);
     }
 
     void on_offer() {
@@ -169,7 +176,7 @@ private:
             pass_over(setback::other_user);
         } else {
             present_ticket(make_unix_channel(
-                services_.io, std::move(opened.socket), [this](unique_fd socket, error_code& ec) {
+                services_.io, std::move(opened.socket), [this](unforked_fd socket, error_code& ec) {
                     return create_shm_link(std::move(socket), services_.fallbacks, ec);
                 }));
         }
@@ -228,13 +235,29 @@ private:
         if (!may_fall_back_ || trying_ == transport::tcp) {
             const error kind =
                 cause == error::out_of_resources ? error::out_of_resources : error::no_transport;
-            fail(kind, make_error(kind, "only ", title_of(trying_), " is allowed, but ",
-                                  describe(why), cause ? ": " : "", particulars));
+            const error_code ec = make_error(kind, "only ", title_of(trying_), " is allowed, but ",
+                                             describe(why), cause ? ": " : "", particulars);
+            if (kind == error::no_transport &&
+                side_.current() == handshake::connecting_side::state::choosing &&
+                (why == setback::other_host || why == setback::failed) &&
+                trying_ != transport::tcp && target_.scheme != transport::rdma) {
+                ask_whether_still_there(ec);
+            } else {
+                fail(kind, ec);
+            }
             return;
         }
         abandon_attempt();
         (trying_ == transport::shm ? without_shm_ : without_rdma_) = {why, particulars};
         attempt(trying_ == transport::shm ? transport::rdma : transport::tcp);
+    }
+
+    /// A listener that has just closed refuses a second connection too. One that is still there
+    /// answers the choice of a connection that it does not have, and the other hangs up.
+    void ask_whether_still_there(const error_code& cause) {
+        dead_end_ = cause;
+        abandon_attempt();
+        choose();
     }
 
     void abandon_attempt() {
@@ -251,20 +274,23 @@ private:
             fail(error::connection_failed, ec);
             return;
         }
+        carrier->watch_host(services_.limits.peer_timeout, first_->into_socket());
         note_setback(services_.fallbacks, transport::shm, without_shm_.why,
                      without_shm_.particulars);
         note_setback(services_.fallbacks, transport::rdma, without_rdma_.why,
                      without_rdma_.particulars);
         log(log_level::info, "connected to ", address_, " over ", title_of(trying_));
-        finish({}, {std::move(carrier), side_.offered().sender, peer_.text(target_.scheme)});
+        finish({}, {std::move(carrier), side_.offered().sender, peer_.text(target_.scheme), own_});
     }
 
     void on_deadline() {
         std::string stage = "nothing answered";
-        if (side_.current() == handshake::connecting_side::state::choosing) {
+        if (dead_end_ || side_.current() == handshake::connecting_side::state::choosing) {
             stage = concat(title_of(trying_), " did not connect");
         } else if (turned_away_) {
-            stage = "the listener was busy, and did not take this connection";
+            stage =
+                "the listener was busy, or had too many connections waiting to be accepted, and "
+                "did not take this one";
         } else if (first_) {
             stage = "the listener did not finish the handshake";
         }
@@ -292,6 +318,7 @@ private:
 
     connector_services& services_;
     std::string address_;
+    std::string key_;
     greeting own_;
     connector::on_connected connected_;
     parsed_address target_;
@@ -303,7 +330,9 @@ private:
     bool may_fall_back_ = false;
     passed_over without_shm_;
     passed_over without_rdma_;
+    error_code dead_end_;  ///< Why it fails, once the listener has shown that it is still there.
     bool turned_away_ = false;
+    std::chrono::milliseconds pause_ = first_pause;
 
     std::optional<dialer> dialer_;
     std::unique_ptr<handshake_channel> first_;
@@ -316,9 +345,11 @@ private:
 }  // namespace
 
 std::unique_ptr<connector_task> start_connecting(connector_services& services,
-                                                 std::string_view address, const greeting& own,
+                                                 std::string_view address, std::string key,
+                                                 const greeting& own,
                                                  connector::on_connected connected) {
-    return std::make_unique<connecting>(services, address, own, std::move(connected));
+    return std::make_unique<connecting>(services, address, std::move(key), own,
+                                        std::move(connected));
 }
 
 }  // namespace millrace::detail

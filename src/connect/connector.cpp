@@ -11,14 +11,15 @@ public:
                    fallback_log& fallbacks)
         : services_(io, limits, gpu, fallbacks) {}
 
-    std::unique_ptr<connector_task> listen(std::string_view address, const greeting& own,
+    std::unique_ptr<connector_task> listen(std::string_view address, std::string key, greeter greet,
                                            on_accepted accepted, error_code& ec) override {
-        return start_listening(services_, address, own, std::move(accepted), ec);
+        return start_listening(services_, address,
+                               {std::move(key), std::move(greet), std::move(accepted)}, ec);
     }
 
-    std::unique_ptr<connector_task> connect(std::string_view address, const greeting& own,
-                                            on_connected connected) override {
-        return start_connecting(services_, address, own, std::move(connected));
+    std::unique_ptr<connector_task> connect(std::string_view address, std::string key,
+                                            const greeting& own, on_connected connected) override {
+        return start_connecting(services_, address, std::move(key), own, std::move(connected));
     }
 
 private:

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -22,6 +23,7 @@ struct established {
     std::unique_ptr<link> carrier;
     greeting peer;
     std::string remote_address;
+    greeting own{};  ///< What the peer was told.
 };
 
 /// A connect or a listener. Destroying it stops it and closes its sockets at once, and its
@@ -38,17 +40,21 @@ public:
 /// that runs the `io_context`. No callback is called inline, and tasks go before the connector.
 class connector {
 public:
+    /// What to tell the next caller. With none it is turned away, and calls again.
+    using greeter = std::function<std::optional<greeting>()>;
     using on_accepted = std::function<void(established)>;
     using on_connected = std::function<void(const error_code&, established)>;
 
     virtual ~connector() = default;
 
-    virtual std::unique_ptr<connector_task> listen(std::string_view address, const greeting& own,
-                                                   on_accepted accepted, error_code& ec) = 0;
+    virtual std::unique_ptr<connector_task> listen(std::string_view address, std::string key,
+                                                   greeter greet, on_accepted accepted,
+                                                   error_code& ec) = 0;
 
     /// Gives up after `settings::connect_timeout`. The listener's side is accepted, or about to
     /// be, by the time this succeeds.
-    virtual std::unique_ptr<connector_task> connect(std::string_view address, const greeting& own,
+    virtual std::unique_ptr<connector_task> connect(std::string_view address, std::string key,
+                                                    const greeting& own,
                                                     on_connected connected) = 0;
 };
 

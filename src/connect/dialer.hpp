@@ -34,7 +34,7 @@ private:
     on_dialled then_;
     std::deque<ip_address> untried_;
     ip_address current_;
-    unique_fd socket_;
+    unforked_fd socket_;
     std::unique_ptr<rdma_activity> rdma_attempt_;
     wakeup next_step_;
     wakeup patience_;

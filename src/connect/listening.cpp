@@ -48,16 +48,15 @@ public:
 
     [[nodiscard]] std::string address() const override { return address_; }
 
-    error_code open(std::string_view text, const greeting& own, connector::on_accepted accepted) {
+    error_code open(std::string_view text, listener_terms terms) {
         error_code ec;
         const parsed_address address = parse_address(text, ec);
-        offer_.sender = own;
         offer_.forced = services_.forced_by(address, ec);
         if (!ec) {
             ec = address.scheme == transport::rdma ? open_rdma_alone(address) : open_ports(address);
         }
         if (!ec) {
-            lobby_.emplace(services_, offer_, std::move(accepted));
+            lobby_.emplace(services_, offer_, std::move(terms));
             log(log_level::info, "listening on ", address_);
         }
         return ec;
@@ -66,8 +65,13 @@ public:
 private:
     struct door {
         explicit door(boost::asio::io_context& io) : knock(io) {}
+        door(const door&) = delete;
+        door& operator=(const door&) = delete;
 
-        unique_fd socket;
+        /// Closing would not free the port while a child that has yet to run holds it.
+        ~door() { ::shutdown(socket.get(), SHUT_RDWR); }
+
+        unforked_fd socket;
         wakeup knock;
     };
 
@@ -216,13 +220,13 @@ private:
         return false;
     }
 
-    void admit(const door& at, unique_fd socket, const sockaddr_storage& peer) {
+    void admit(const door& at, unforked_fd socket, const sockaddr_storage& peer) {
         if (&at == &tcp_) {
             lobby_->admit(make_tcp_channel(services_.io, std::move(socket)), transport::tcp,
                           ip_address(peer));
         } else if (peer_is_same_user(socket.get())) {
             // The peer sends the rings before its choice, so they are there to be joined.
-            const auto join = [this](unique_fd chosen, error_code& ec) {
+            const auto join = [this](unforked_fd chosen, error_code& ec) {
                 return join_shm_link(std::move(chosen), services_.fallbacks, ec);
             };
             lobby_->admit_second(make_unix_channel(services_.io, std::move(socket), join),
@@ -243,10 +247,10 @@ private:
 }  // namespace
 
 std::unique_ptr<connector_task> start_listening(connector_services& services,
-                                                std::string_view address, const greeting& own,
-                                                connector::on_accepted accepted, error_code& ec) {
+                                                std::string_view address, listener_terms terms,
+                                                error_code& ec) {
     auto task = std::make_unique<listening>(services);
-    ec = task->open(address, own, std::move(accepted));
+    ec = task->open(address, std::move(terms));
     return ec ? nullptr : std::move(task);
 }
 

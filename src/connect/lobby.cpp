@@ -26,9 +26,8 @@ void turn_away(handshake_channel& from) {
 
 }  // namespace
 
-lobby::lobby(connector_services& services, handshake::offer to_make,
-             connector::on_accepted accepted)
-    : services_(services), offer_(std::move(to_make)), accepted_(std::move(accepted)) {}
+lobby::lobby(connector_services& services, handshake::offer to_make, listener_terms terms)
+    : services_(services), offer_(std::move(to_make)), terms_(std::move(terms)) {}
 
 bool lobby::evict_stalled() {
     const auto now = std::chrono::steady_clock::now();
@@ -51,8 +50,11 @@ void lobby::admit(std::unique_ptr<handshake_channel> first, transport over,
         turn_away(*first);
         return;
     }
+    const std::optional<greeting> own = terms_.greet();
+    offer_.sender = own.value_or(greeting{});
     const auto who = visitors_.emplace(visitors_.end(), services_.io,
-                                       handshake::listening_side(services_.limits.key, offer_));
+                                       handshake::listening_side(terms_.key, offer_));
+    who->own = own;
     who->first = std::move(first);
     who->first_over = over;
     who->address = peer.text(over == transport::rdma ? over : transport::automatic);
@@ -68,6 +70,12 @@ void lobby::receive(place who) {
 }
 
 void lobby::on_message(place who, const error_code& ec, const handshake::bytes& message) {
+    // Not before it has spoken: until then an RDMA link cannot send.
+    if (!ec && !who->own) {
+        turn_away(*who->first);
+        await_hang_up(who);
+        return;
+    }
     const handshake::step step = ec ? handshake::step{{}, ec} : who->side.on_message(message);
     for (const handshake::bytes& reply : step.replies) {
         who->first->send(reply);
@@ -89,9 +97,13 @@ void lobby::on_failure(place who, const handshake::step& last) {
         "refused ", who->address, ": ", last.failure.message());
     if (last.replies.empty()) {
         visitors_.erase(who);
-        return;
+    } else {
+        await_hang_up(who);
     }
-    // Closing first could lose the reply that says why.
+}
+
+// Closing first could lose the reply that says why.
+void lobby::await_hang_up(place who) {
     who->first->receive(
         [this, who](const error_code&, const handshake::bytes&) { visitors_.erase(who); });
 }
@@ -116,16 +128,18 @@ void lobby::on_accepted(place who) {
     const handshake::choice chosen = who->side.chosen();
     error_code ec;
     established result{who->second_link ? std::move(who->second_link) : who->first->into_link(ec),
-                       chosen.sender, who->address};
+                       chosen.sender, who->address, who->own.value_or(greeting{})};
+    unforked_fd spare = who->first->into_socket();
     visitors_.erase(who);
     if (ec) {
         return;
     }
+    result.carrier->watch_host(services_.limits.peer_timeout, std::move(spare));
     note_setback(services_.fallbacks, transport::shm, chosen.without_shm);
     note_setback(services_.fallbacks, transport::rdma, chosen.without_rdma,
                  offer_.rdma.open ? "" : offer_.rdma.text);
     log(log_level::info, "accepted ", result.remote_address, " over ", title_of(chosen.taken));
-    const connector::on_accepted outlives_this = accepted_;
+    const connector::on_accepted outlives_this = terms_.accepted;
     outlives_this(std::move(result));
 }
 

@@ -14,8 +14,8 @@ class lobby {
 public:
     static constexpr std::size_t capacity = 256;
 
-    /// `accepted` may destroy the lobby.
-    lobby(connector_services& services, handshake::offer to_make, connector::on_accepted accepted);
+    /// `terms.accepted` may destroy the lobby.
+    lobby(connector_services& services, handshake::offer to_make, listener_terms terms);
 
     [[nodiscard]] bool full() const noexcept { return visitors_.size() >= capacity; }
 
@@ -34,6 +34,7 @@ private:
             : side(std::move(start)), deadline(io) {}
 
         handshake::listening_side side;
+        std::optional<greeting> own;  ///< Empty if it is to be turned away.
         std::string address;
         std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
         transport first_over = transport::automatic;
@@ -59,13 +60,14 @@ private:
     void on_choice(place who);
     void on_accepted(place who);
     void on_failure(place who, const handshake::step& last);
+    void await_hang_up(place who);
     void on_ticket(std::unique_ptr<handshake_channel> second, transport over,
                    const handshake::bytes& message);
     void limit_time(wakeup& deadline, wakeup::action expire) const;
 
     connector_services& services_;
     handshake::offer offer_;
-    connector::on_accepted accepted_;
+    listener_terms terms_;
     std::list<visitor> visitors_;  ///< Oldest first.
     std::list<stranger> strangers_;
     bool warned_ = false;

@@ -33,11 +33,19 @@ private:
 };
 
 std::unique_ptr<connector_task> start_connecting(connector_services& services,
-                                                 std::string_view address, const greeting& own,
+                                                 std::string_view address, std::string key,
+                                                 const greeting& own,
                                                  connector::on_connected connected);
 
+/// Whom a listener lets in, what it tells them, and where they go.
+struct listener_terms {
+    std::string key;
+    connector::greeter greet;
+    connector::on_accepted accepted;
+};
+
 std::unique_ptr<connector_task> start_listening(connector_services& services,
-                                                std::string_view address, const greeting& own,
-                                                connector::on_accepted accepted, error_code& ec);
+                                                std::string_view address, listener_terms terms,
+                                                error_code& ec);
 
 }  // namespace millrace::detail

@@ -1,5 +1,3 @@
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -7,6 +5,7 @@
 #include "base/error.hpp"
 #include "connect/channel.hpp"
 #include "connect/wakeup.hpp"
+#include "transport/keepalive.hpp"
 #include "transport/tcp/tcp.hpp"
 
 namespace millrace::detail {
@@ -16,7 +15,7 @@ class socket_channel final : public handshake_channel {
 public:
     enum class framing : std::uint8_t { stream, packets };
 
-    socket_channel(boost::asio::io_context& io, unique_fd socket, framing kind, link_maker make)
+    socket_channel(boost::asio::io_context& io, unforked_fd socket, framing kind, link_maker make)
         : socket_(std::move(socket)), framing_(kind), make_link_(std::move(make)), readable_(io) {}
 
     void send(handshake::bytes_view message) override {
@@ -41,6 +40,11 @@ public:
     std::unique_ptr<link> into_link(error_code& ec) override {
         readable_.cancel();
         return make_link_(std::move(socket_), ec);
+    }
+
+    unforked_fd into_socket() override {
+        readable_.cancel();
+        return std::move(socket_);
     }
 
 private:
@@ -69,7 +73,7 @@ private:
         return got > 0;
     }
 
-    unique_fd socket_;
+    unforked_fd socket_;
     framing framing_;
     link_maker make_link_;
     handshake::bytes arrived_;
@@ -78,17 +82,18 @@ private:
 
 }  // namespace
 
-std::unique_ptr<handshake_channel> make_tcp_channel(boost::asio::io_context& io, unique_fd socket) {
+std::unique_ptr<handshake_channel> make_tcp_channel(boost::asio::io_context& io,
+                                                    unforked_fd socket) {
     // The offer follows the proof at once, and must not wait for its acknowledgement.
-    const int on = 1;
-    setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    return std::make_unique<socket_channel>(
-        io, std::move(socket), socket_channel::framing::stream,
-        [](unique_fd finished, error_code& /*ec*/) { return make_tcp_link(std::move(finished)); });
+    set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+    return std::make_unique<socket_channel>(io, std::move(socket), socket_channel::framing::stream,
+                                            [](unforked_fd finished, error_code& /*ec*/) {
+                                                return make_tcp_link(std::move(finished));
+                                            });
 }
 
-std::unique_ptr<handshake_channel> make_unix_channel(boost::asio::io_context& io, unique_fd socket,
-                                                     link_maker make) {
+std::unique_ptr<handshake_channel> make_unix_channel(boost::asio::io_context& io,
+                                                     unforked_fd socket, link_maker make) {
     return std::make_unique<socket_channel>(io, std::move(socket), socket_channel::framing::packets,
                                             std::move(make));
 }

@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <limits>
 
+#include "transport/keepalive.hpp"
+
 namespace millrace::detail {
 namespace {
 
@@ -16,15 +18,11 @@ constexpr int backlog = std::numeric_limits<int>::max();
 
 template <class Prepare>
 opened_socket open_socket(int family, int type, const Prepare& prepare) {
-    unique_fd socket(::socket(family, type | socket_flags, 0));
+    unforked_fd socket([=] { return ::socket(family, type | socket_flags, 0); });
     if (!socket || !prepare(socket.get())) {
         return {{}, errno};
     }
     return {std::move(socket), 0};
-}
-
-bool set_option(int socket, int level, int name, int value) {
-    return setsockopt(socket, level, name, &value, sizeof value) == 0;
 }
 
 class abstract_name {
@@ -89,8 +87,11 @@ opened_socket connect_unix(const std::string& name) {
 
 opened_socket accept_from(int listening, sockaddr_storage& peer) {
     socklen_t size = sizeof peer;
-    const int socket = accept4(listening, reinterpret_cast<sockaddr*>(&peer), &size, socket_flags);
-    return {unique_fd(socket), socket < 0 ? errno : 0};
+    unforked_fd socket([&] {
+        return accept4(listening, reinterpret_cast<sockaddr*>(&peer), &size, socket_flags);
+    });
+    const int problem = socket ? 0 : errno;
+    return {std::move(socket), problem};
 }
 
 bool peer_is_same_user(int socket) noexcept {

@@ -3,17 +3,17 @@
 #include <millrace/error.hpp>
 #include <string>
 
-#include "base/unique_fd.hpp"
+#include "base/unforked_fd.hpp"
 #include "connect/ip_address.hpp"
 
 namespace millrace::detail {
 
-// Every socket is non-blocking and closed on exec. A Unix socket is SOCK_SEQPACKET and has an
-// abstract name, so it leaves no file behind and is reachable only in its network namespace.
+// Every socket is non-blocking and closed on fork and exec. A Unix socket is SOCK_SEQPACKET and
+// has an abstract name, so it leaves no file behind and is reachable only in its network namespace.
 
 /// A socket, or the `errno` that prevented it.
 struct opened_socket {
-    unique_fd socket;
+    unforked_fd socket;
     int problem = 0;
 };
 

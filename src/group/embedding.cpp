@@ -4,6 +4,7 @@
 
 #include "cuda/cuda.hpp"
 #include "group/group_state.hpp"
+#include "group/spaces.hpp"
 
 namespace millrace::detail {
 
@@ -15,8 +16,8 @@ bool in_host_memory(core& owner, const void* address) noexcept {
     return owner.gpu == nullptr || on_host(owner.gpu->classify(address).kind);
 }
 
-seat take_seat(const group& sibling) noexcept {
-    return {sibling.world_rank(sibling.rank), new_spaces()};
+seat take_seat(const group& sibling) {
+    return {sibling.world_rank(sibling.rank), new_spaces(*sibling.owner())};
 }
 
 std::shared_ptr<group> form_group(const group& sibling, std::span<const seat> seats, int rank) {

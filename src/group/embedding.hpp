@@ -22,7 +22,7 @@ struct seat {
 };
 
 /// A new seat for this process, in the job that `sibling` belongs to.
-MILLRACE_API seat take_seat(const group& sibling) noexcept;
+MILLRACE_API seat take_seat(const group& sibling);
 
 /// The group of these seats, of which number `rank` is this process's. Nothing is sent: the
 /// members have told each other their seats already.

@@ -5,6 +5,8 @@
 #include <millrace/detail/request_state.hpp>
 #include <tuple>
 
+#include "group/spaces.hpp"
+
 namespace millrace::detail {
 namespace {
 
@@ -182,7 +184,7 @@ public:
             std::uint32_t space;
         };
         std::vector<choice> all(size);
-        choice& own = all[rank] = {color, key, rank, new_spaces()};
+        choice& own = all[rank] = {color, key, rank, new_spaces(*owner())};
         ec = allgather({reinterpret_cast<std::byte*>(&own), sizeof own},
                        {reinterpret_cast<std::byte*>(all.data()), all.size() * sizeof own});
         if (ec || color < 0) {

@@ -4,16 +4,11 @@
 #include <unordered_map>
 
 #include "group/placement.hpp"
+#include "group/spaces.hpp"
 
 namespace millrace::detail {
 
 using namespace std::chrono_literals;
-
-std::uint32_t new_spaces() noexcept {
-    static std::atomic<std::uint32_t> next{0};
-    const std::uint32_t first = next += 2;
-    return first != 0 ? first : next += 2;
-}
 
 std::shared_ptr<job> job::of(const std::shared_ptr<core>& in, error_code& ec) {
     const std::scoped_lock lock(in->job_mutex);
@@ -76,11 +71,11 @@ error_code job::start() {
         ranks->listeners.push_back(*this);
     }
     if (size == 1) {
-        world = {{0, new_spaces()}};
+        world = {{0, new_spaces(*owner)}};
         hosts = {0};
         return {};
     }
-    ec = meet(new_spaces());
+    ec = meet(new_spaces(*owner));
     return ec ? ec : close_ring();
 }
 
@@ -96,7 +91,8 @@ error_code job::meet(std::uint32_t space) {
         to->on_accepted(std::move(made));
     };
     const greeting own = ranks->own_greeting();
-    listener_ = owner->listen(wanted, own, accepted, address, ec);
+    listener_ =
+        owner->listen(wanted, owner->limits.key, [own] { return own; }, accepted, address, ec);
     if (ec) {
         return ec;
     }
@@ -119,7 +115,7 @@ error_code job::meet(std::uint32_t space) {
         hosts.push_back(first_on_host.try_emplace(host, each).first->second);
     }
     const driver::session held(owner->drive);
-    ranks->set_addresses(std::move(addresses));
+    ranks->set_addresses(std::move(addresses), owner->limits.key);
     ranks->reach((rank + 1) % launcher_->size);
     ranks->reach((rank + launcher_->size - 1) % launcher_->size);
     return {};

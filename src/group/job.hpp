@@ -14,9 +14,6 @@ struct peer_entry {
     std::uint32_t space = 0;  ///< Where it receives. The next space is for collectives.
 };
 
-/// A pair of matching spaces that this process has never used.
-std::uint32_t new_spaces() noexcept;
-
 /// This process's part in a job, shared by the job's communicators and their pending operations.
 class job final : public death_listener {
 public:

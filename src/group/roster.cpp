@@ -38,7 +38,8 @@ greeting roster::own_greeting() const noexcept {
     return own;
 }
 
-void roster::set_addresses(std::vector<rank_address> by_rank) noexcept {
+void roster::set_addresses(std::vector<rank_address> by_rank, std::string key) noexcept {
+    key_ = std::move(key);
     addresses_ = std::move(by_rank);
     // A quicker rank may have knocked already.
     for (int rank = rank_ + 1; rank < std::ssize(members_); ++rank) {
@@ -69,7 +70,7 @@ connection& roster::open(int rank) {
 void roster::dial(int rank) {
     greeting own = own_greeting();
     own.door = addresses_[rank].door;
-    core_.connect(addresses_[rank].text, own,
+    core_.connect(addresses_[rank].text, key_, own,
                   [self = shared_from_this(), rank](const error_code& ec, established made) {
                       const driver::session held(self->core_.drive);
                       if (connection* peer = self->members_[rank].peer; !self->disbanded_) {

@@ -38,7 +38,7 @@ public:
     virtual ~roster() = default;
 
     [[nodiscard]] greeting own_greeting() const noexcept;
-    void set_addresses(std::vector<rank_address> by_rank) noexcept;
+    void set_addresses(std::vector<rank_address> by_rank, std::string key) noexcept;
     void on_accepted(established made);
 
     [[nodiscard]] connection* known(int rank) const noexcept { return members_[rank].peer; }
@@ -82,6 +82,7 @@ private:
     bool disbanded_ = false;
     std::vector<member> members_;
     std::vector<rank_address> addresses_;  ///< Empty until the ranks have met.
+    std::string key_;
     std::vector<int> dead_;
 };
 

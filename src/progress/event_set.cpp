@@ -17,6 +17,7 @@ constexpr std::uint32_t fired = EPOLLONESHOT;
 
 /// An event names an endpoint and one of its descriptors. No endpoint has the id zero.
 constexpr std::uint64_t waker_event = 0;
+constexpr std::uint64_t per_link = link_descriptors().size();
 
 int control(const unique_fd& set, int action, int fd, std::uint32_t events, std::uint64_t name) {
     epoll_event event{.events = events, .data = {.u64 = name}};
@@ -63,7 +64,7 @@ error_code event_set::watch(connection& armed) noexcept {
             continue;
         }
         if (control(links_, state == not_added ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd, events,
-                    static_cast<std::uint64_t>(armed.id()) * 2 + index) != 0) {
+                    static_cast<std::uint64_t>(armed.id()) * per_link + index) != 0) {
             return error::out_of_resources;
         }
         state = events;
@@ -93,8 +94,8 @@ bool event_set::collect(engine& owner) noexcept {
         if (name == waker_event) {
             drain(woken_);
             owner.on_woken();
-        } else if (connection* ready = owner.find(endpoint_id{name / 2})) {
-            ready->watch_state[name % 2] = fired;
+        } else if (connection* ready = owner.find(endpoint_id{name / per_link})) {
+            ready->watch_state[name % per_link] = fired;
             ready->wake(true);
         }
     }

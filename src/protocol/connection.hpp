@@ -175,7 +175,7 @@ public:
     bool watched = false;
 
     /// For whoever watches the link's descriptors.
-    std::array<std::uint32_t, 2> watch_state{};
+    std::array<std::uint32_t, link_descriptors().size()> watch_state{};
 
 private:
     class close_waiter;

@@ -5,7 +5,7 @@
 namespace millrace::detail {
 
 /// Changes with any incompatible change to the handshake, the frames or a link's framing.
-inline constexpr std::uint16_t wire_version = 1;
+inline constexpr std::uint16_t wire_version = 2;
 
 /// What each side tells the other in the handshake, once the key is proved.
 struct greeting {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <millrace/detail/segment.hpp>
@@ -8,6 +9,7 @@
 #include <millrace/status.hpp>
 #include <span>
 
+#include "base/unforked_fd.hpp"
 #include "memory/registrar.hpp"
 #include "memory/shared_block.hpp"
 
@@ -70,11 +72,14 @@ protected:
     ~link_handler() = default;
 };
 
-/// A descriptor that an armed link sleeps on. It is the same one for the link's whole life.
+/// A descriptor that an armed link sleeps on. No other ever takes its place.
 struct link_descriptor {
     int fd = -1;
     bool wants_write = false;  ///< As well as read.
 };
+
+/// Unused places have an `fd` of -1.
+using link_descriptors = std::array<link_descriptor, 4>;
 
 /// A reliable, ordered, two-way carrier of frames, with whatever faster means of moving bulk data
 /// the medium has. It decides nothing. One thread at a time calls it, though not always the same
@@ -96,6 +101,16 @@ public:
     /// A link that `gathers` also sends a batch as soon as it is full.
     virtual void flush() = 0;
 
+    /// How many bytes have been committed, on a link where some may be lost with this process.
+    [[nodiscard]] std::uint64_t committed() const noexcept { return committed_; }
+
+    /// How many of those have reached the peer's host. `poll` advances it.
+    virtual std::uint64_t delivered() noexcept { return committed_; }
+
+    /// Has the link go down, though nothing waits on it, once the peer's host has not answered for
+    /// `timeout`, unless that is zero. `spare` is an idle TCP connection to it, if there is one.
+    virtual void watch_host(std::chrono::milliseconds /*timeout*/, unforked_fd /*spare*/) {}
+
     /// Delivers what has arrived and advances reads and streams, doing a bounded amount of work.
     /// Returns whether anything happened.
     virtual bool poll(link_handler& handler) = 0;
@@ -108,8 +123,8 @@ public:
     /// otherwise this makes no system call. A hang-up may go unnoticed until the link is armed.
     virtual void disarm(bool signalled) = 0;
 
-    /// What to sleep on after `arm`, level-triggered. Unused places have an `fd` of -1.
-    [[nodiscard]] virtual std::array<link_descriptor, 2> descriptors() const noexcept = 0;
+    /// What to sleep on after `arm`, level-triggered.
+    [[nodiscard]] virtual link_descriptors descriptors() const noexcept = 0;
 
     /// Ends the link. On return neither it nor the peer will write to this process's buffers, the
     /// peer's unfinished reads of them will not succeed, and no job or handler is called again.
@@ -147,6 +162,7 @@ public:
 
 protected:
     link_traits traits_;
+    std::uint64_t committed_ = 0;
 };
 
 }  // namespace millrace::detail

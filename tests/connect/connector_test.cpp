@@ -24,8 +24,8 @@ struct loopback : rig {
     loopback() { simulated_fabric = fabric::absent; }
 
     /// A plain TCP connection that has sent `text`.
-    unique_fd stray(const std::string& address, std::string_view text = {}) {
-        unique_fd socket = start_tcp_connect(ip_of(address)).socket;
+    unforked_fd stray(const std::string& address, std::string_view text = {}) {
+        unforked_fd socket = start_tcp_connect(ip_of(address)).socket;
         run_until([&] { return connect_result(socket.get()) == 0; });
         REQUIRE(send(socket.get(), text.data(), text.size(), 0) == std::ssize(text));
         return socket;
@@ -60,7 +60,7 @@ struct loopback : rig {
     }
 };
 
-bool hung_up(const unique_fd& socket) {
+bool hung_up(const unforked_fd& socket) {
     pollfd state{socket.get(), POLLRDHUP, 0};
     return poll(&state, 1, 0) == 1;
 }
@@ -197,11 +197,13 @@ TEST_CASE_METHOD(loopback, "a handshake waits for room in a cramped link, and lo
 TEST_CASE_METHOD(loopback, "keys that differ are refused, saying how") {
     simulated_fabric = fabric::working;
     const captured_log log;
-    const std::string address = listen(GENERATE(":0", "rdma://:0"));
+    const std::string where = GENERATE(":0", "rdma://:0");
+    std::string address = listen(where);
     client.limits.key = "one";
     CHECK(refused(address, error::wrong_key,
                   "the connecting side has a key and the listener has none"));
     server.limits.key = "two";
+    address = listen(where);
     CHECK(refused(address, error::wrong_key, "different keys"));
     client.limits.key = "";
     CHECK(refused(address, error::wrong_key,
@@ -215,8 +217,8 @@ TEST_CASE_METHOD(loopback, "a server that is not this version of millrace gives 
          {"HTTP/1.1 400 Bad Request\r\n", error::protocol_violation, "does not speak"},
          {"ML", error::connection_failed, "did not finish the handshake within 1 s"}}));
     client.limits.connect_timeout = kind == error::connection_failed ? 1s : 30s;
-    const unique_fd port = listen_tcp(ip_of("127.0.0.1:0")).socket;
-    unique_fd served;
+    const unforked_fd port = listen_tcp(ip_of("127.0.0.1:0")).socket;
+    unforked_fd served;
     wakeup knock(io());
     knock.when_readable(port.get(), [&, text = reply] {
         sockaddr_storage peer{};
@@ -240,12 +242,12 @@ TEST_CASE_METHOD(loopback, "a second connection without its handshake's ticket i
 TEST_CASE_METHOD(loopback,
                  "a socket at the offered name that is not the listener's gets no memory") {
     const std::string name = concat("millrace-test-", getpid());
-    const unique_fd port = listen_tcp(ip_of("127.0.0.1:0")).socket;
-    const unique_fd impostor = listen_unix(name).socket;
-    const auto task =
-        client.connector->connect(ip_address::of_socket(port.get()).text(), {}, [](auto&&...) {});
-    const auto accept = [this](const unique_fd& at) {
-        unique_fd socket;
+    const unforked_fd port = listen_tcp(ip_of("127.0.0.1:0")).socket;
+    const unforked_fd impostor = listen_unix(name).socket;
+    const auto task = client.connector->connect(ip_address::of_socket(port.get()).text(), "", {},
+                                                [](auto&&...) {});
+    const auto accept = [this](const unforked_fd& at) {
+        unforked_fd socket;
         sockaddr_storage peer{};
         run_until([&] { return static_cast<bool>(socket = accept_from(at.get(), peer).socket); });
         return socket;
@@ -280,7 +282,7 @@ TEST_CASE_METHOD(loopback, "memory is not shared with another user") {
     handshake::connecting_side side("");
     const auto first = reach_offer(listen(), side);
     REQUIRE(seteuid(other_user) == 0);
-    unique_fd socket = connect_unix(side.offered().shm.text).socket;
+    unforked_fd socket = connect_unix(side.offered().shm.text).socket;
     REQUIRE(seteuid(0) == 0);
     const auto second = make_unix_channel(io(), std::move(socket), {});
     second->send(side.ticket_for(transport::shm));
@@ -305,7 +307,7 @@ TEST_CASE_METHOD(loopback, "a slow name holds up no other connection") {
     name_service_stalled = true;
     bool slow_one_connected = false;
     const auto slow = client.connector->connect(
-        "slow.test" + port_of(listen()), {},
+        "slow.test" + port_of(listen()), "", {},
         [&](const error_code& ec, established) { slow_one_connected = !ec; });
     connect(listener->address());
     name_service_stalled = false;
@@ -347,19 +349,19 @@ TEST_CASE_METHOD(loopback,
 }
 
 TEST_CASE_METHOD(loopback, "garbage is dropped at once, and silence at the time limit") {
-    const unique_fd garbage = stray(listen(), "GET / HTTP/1.1\r\n\r\n");
-    const unique_fd patient = stray(listener->address());
+    const unforked_fd garbage = stray(listen(), "GET / HTTP/1.1\r\n\r\n");
+    const unforked_fd patient = stray(listener->address());
     run_until([&] { return hung_up(garbage); });
     CHECK_FALSE(hung_up(patient));
     server.limits.connect_timeout = 50ms;
-    const unique_fd half = stray(listener->address(), "MLRC");
+    const unforked_fd half = stray(listener->address(), "MLRC");
     run_until([&] { return hung_up(half); });
 }
 
 TEST_CASE_METHOD(loopback, "more stalled handshakes than the limit keep no client out") {
     server.limits.connect_timeout = 0s;
     listen();
-    std::vector<unique_fd> stalled;
+    std::vector<unforked_fd> stalled;
     while (stalled.size() < lobby::capacity + 50) {
         stalled.push_back(stray(listener->address(), stalled.size() % 2 == 0 ? "" : "MLRC"));
     }
@@ -368,20 +370,51 @@ TEST_CASE_METHOD(loopback, "more stalled handshakes than the limit keep no clien
 }
 
 TEST_CASE_METHOD(loopback, "a client that is turned away comes back") {
-    const unique_fd port = listen_tcp(ip_of("127.0.0.1:0")).socket;
+    const unforked_fd port = listen_tcp(ip_of("127.0.0.1:0")).socket;
     std::unique_ptr<handshake_channel> served;
     int visits = 0;
-    const auto task =
-        client.connector->connect(ip_address::of_socket(port.get()).text(), {}, [](auto&&...) {});
+    const auto task = client.connector->connect(ip_address::of_socket(port.get()).text(), "", {},
+                                                [](auto&&...) {});
     run_until([&] {
         sockaddr_storage peer{};
-        if (unique_fd socket = accept_from(port.get(), peer).socket) {
+        if (unforked_fd socket = accept_from(port.get(), peer).socket) {
             served = make_tcp_channel(io(), std::move(socket));
             served->send(handshake::encode(handshake::refusal{handshake::refusal::kind::busy, {}}));
             ++visits;
         }
         return visits == 2;
     });
+}
+
+TEST_CASE_METHOD(loopback, "a listener with no room lets no connect succeed until it has some") {
+    simulated_fabric = fabric::working;
+    const std::string address = listen(GENERATE(":0", "rdma://:0"));
+    welcome.reset();
+    client.limits.connect_timeout = 1s;
+    CHECK(refused(address, error::connection_failed, "waiting to be accepted"));
+    CHECK(accepted.empty());
+
+    client.limits.connect_timeout = 0s;
+    wakeup later(io());
+    later.after(100ms, [this] { welcome = server_greeting; });
+    connect(address);
+}
+
+TEST_CASE_METHOD(loopback,
+                 "a listener that closes in mid-handshake is not blamed on the transport") {
+    simulated_fabric = fabric::working;
+    client.limits.transport = GENERATE(transport::shm, transport::rdma);
+    for (int steps = 0; accepted.empty(); ++steps) {
+        std::optional<error_code> result;
+        const auto task = client.connector->connect(
+            listen(), "", {}, [&](const error_code& ec, established) { result = ec; });
+        run_until([&, left = steps]() mutable { return left-- == 0; });
+        listener.reset();
+        run_until([&] { return result.has_value(); });
+        const error_code ec = result.value_or(error_code());
+        INFO(ec.message());
+        CHECK((!ec || ec == error::connection_failed));
+    }
 }
 
 TEST_CASE_METHOD(loopback, "a burst of a thousand clients all get in") {
@@ -394,11 +427,12 @@ TEST_CASE_METHOD(loopback, "a burst of a thousand clients all get in") {
     int ended = 0;
     int succeeded = 0;
     error_code ec;
-    listener = server.connector->listen(where, {}, [&](established) { ++arrived; }, ec);
+    listener = server.connector->listen(
+        where, "", [this] { return welcome; }, [&](established) { ++arrived; }, ec);
     std::vector<std::unique_ptr<connector_task>> tasks(count);
     for (auto& task : tasks) {
         task = client.connector->connect(
-            listener->address(), {},
+            listener->address(), "", {},
             [&, kind = expected](const error_code& failure, established peer) {
                 ++ended;
                 succeeded += !failure && peer.carrier->traits().transport == kind ? 1 : 0;
@@ -412,7 +446,7 @@ TEST_CASE_METHOD(loopback, "a burst of a thousand clients all get in") {
 TEST_CASE_METHOD(loopback, "running out of descriptors is survived without spinning") {
     const captured_log log;
     const std::string address = listen();
-    const unique_fd waiting = start_tcp_connect(ip_of(address)).socket;
+    const unforked_fd waiting = start_tcp_connect(ip_of(address)).socket;
     out_of_descriptors = true;
     run_until([&] { return contains(log.text, "ulimit -n"); });
     CHECK(refused(address, error::out_of_resources, "ulimit -n"));
@@ -453,7 +487,7 @@ TEST_CASE_METHOD(loopback, "either side may be destroyed at any step, and leaves
     const std::set<int> before = open_descriptors();
     for (int steps = 0; accepted.empty(); ++steps) {
         int calls = 0;
-        auto task = client.connector->connect(listen(where), {}, [&](auto&&...) { ++calls; });
+        auto task = client.connector->connect(listen(where), "", {}, [&](auto&&...) { ++calls; });
         run_until([&, left = steps]() mutable { return left-- == 0; });
         if (listener_goes) {
             listener.reset();
@@ -472,7 +506,7 @@ TEST_CASE_METHOD(loopback, "either side may be destroyed at any step, and leaves
 TEST_CASE_METHOD(loopback, "a listener may be destroyed by its own callback") {
     error_code ec;
     listener = server.connector->listen(
-        ":0", {},
+        ":0", "", [this] { return welcome; },
         [this](established peer) {
             listener.reset();
             accepted.push_back(std::move(peer));

@@ -92,7 +92,7 @@ bool rig::out_of_work() {
 error_code rig::try_listen(std::string_view address) {
     error_code ec;
     listener = server.connector->listen(
-        address, server_greeting,
+        address, server.limits.key, [this] { return welcome; },
         [this](detail::established peer) {
             // The engine may send at once, right behind the handshake's last message.
             send_word(*peer.carrier, "welcome");
@@ -113,7 +113,7 @@ std::string rig::listen(std::string_view address) {
 error_code rig::try_connect(std::string_view address) {
     std::optional<error_code> result;
     std::unique_ptr<detail::connector_task> task;
-    task = client.connector->connect(address, client_greeting,
+    task = client.connector->connect(address, client.limits.key, client_greeting,
                                      [&](const error_code& ec, detail::established peer) {
                                          task.reset();
                                          result = ec;

@@ -63,6 +63,7 @@ public:
     static constexpr detail::greeting server_greeting{0x0102030405060708, 77, 3};
     static constexpr detail::greeting client_greeting{0, 5, -1};
 
+    std::optional<detail::greeting> welcome = server_greeting;  ///< None turns callers away.
     party server;
     party client;
     std::vector<detail::established> accepted;

@@ -44,7 +44,7 @@ public:
     bool arm() override { return polls_until_room_ == 0 && inner_->arm(); }
     void disarm(bool signalled) override { inner_->disarm(signalled); }
     void shut() noexcept override { inner_->shut(); }
-    [[nodiscard]] std::array<link_descriptor, 2> descriptors() const noexcept override {
+    [[nodiscard]] link_descriptors descriptors() const noexcept override {
         return inner_->descriptors();
     }
 

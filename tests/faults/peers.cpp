@@ -86,7 +86,7 @@ private:
         }
     }
 
-    detail::unique_fd port_;
+    detail::unforked_fd port_;
     detail::unique_fd onward_;
     std::jthread thread_;
 };

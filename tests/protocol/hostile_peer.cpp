@@ -26,9 +26,7 @@ public:
     void flush() override {}
     bool arm() override { return true; }
     void disarm(bool /*signalled*/) override {}
-    [[nodiscard]] std::array<link_descriptor, 2> descriptors() const noexcept override {
-        return {};
-    }
+    [[nodiscard]] link_descriptors descriptors() const noexcept override { return {}; }
     void shut() noexcept override {}
 
     bool poll(link_handler& handler) override {

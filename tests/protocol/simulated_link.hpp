@@ -80,9 +80,7 @@ public:
     bool poll(detail::link_handler& handler) override;
     bool arm() override { return armed_ = !ready(); }
     void disarm(bool /*signalled*/) override { armed_ = false; }
-    [[nodiscard]] std::array<detail::link_descriptor, 2> descriptors() const noexcept override {
-        return {};
-    }
+    [[nodiscard]] detail::link_descriptors descriptors() const noexcept override { return {}; }
     void shut() noexcept override;
     void read(std::span<const detail::read_range> ranges,
               const std::shared_ptr<detail::shared_block>& block, detail::read_job& job) override;

@@ -57,9 +57,7 @@ public:
 
     bool arm() override { return !has_work(); }
     void disarm(bool /*signalled*/) override {}
-    [[nodiscard]] std::array<link_descriptor, 2> descriptors() const noexcept override {
-        return {};
-    }
+    [[nodiscard]] link_descriptors descriptors() const noexcept override { return {}; }
     void shut() noexcept override { reads_.clear(); }
 
     void read(std::span<const read_range> ranges, const std::shared_ptr<shared_block>& /*block*/,

@@ -31,7 +31,7 @@ public:
     /// In each direction.
     static constexpr std::size_t max_blocks = 256;
 
-    channel(unique_fd socket, side& own, side& peer, fallback_log& fallbacks) noexcept
+    channel(unforked_fd socket, side& own, side& peer, fallback_log& fallbacks) noexcept
         : socket_(std::move(socket)), own_(&own), peer_(&peer), fallbacks_(&fallbacks) {}
 
     [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }

@@ -5,7 +5,6 @@
 #include <cerrno>
 #include <chrono>
 #include <map>
-#include <mutex>
 
 #include "base/error.hpp"
 #include "transport/shm/channel.hpp"
@@ -35,14 +34,14 @@ class local_regions {
 public:
     static void put(std::uint64_t key, const std::shared_ptr<shared_block>& memory) {
         local_regions& all = instance();
-        const std::scoped_lock lock(all.mutex_);
+        const std::scoped_lock lock(process_mutex());
         std::erase_if(all.waiting_, [](const auto& entry) { return entry.second.expired(); });
         all.waiting_.emplace(key, memory);
     }
 
     static std::shared_ptr<shared_block> take(std::uint64_t key) {
         local_regions& all = instance();
-        const std::scoped_lock lock(all.mutex_);
+        const std::scoped_lock lock(process_mutex());
         const auto entry = all.waiting_.extract(key);
         return entry ? entry.mapped().lock() : nullptr;
     }
@@ -53,7 +52,6 @@ private:
         return *only;
     }
 
-    std::mutex mutex_;
     std::map<std::uint64_t, std::weak_ptr<shared_block>> waiting_;
 };
 
@@ -63,7 +61,7 @@ side& side_of(const shared_block& memory, role whose) noexcept {
 
 class shm_link final : public link {
 public:
-    shm_link(unique_fd socket, std::shared_ptr<shared_block> memory, role own,
+    shm_link(unforked_fd socket, std::shared_ptr<shared_block> memory, role own,
              fallback_log& fallbacks)
         : memory_(std::move(memory)),
           own_(&side_of(*memory_, own)),
@@ -152,8 +150,8 @@ public:
         }
     }
 
-    [[nodiscard]] std::array<link_descriptor, 2> descriptors() const noexcept override {
-        return {{{channel_.descriptor(), channel_.backlog()}, {}}};
+    [[nodiscard]] link_descriptors descriptors() const noexcept override {
+        return {{{channel_.descriptor(), channel_.backlog()}}};
     }
 
     void shut() noexcept override {
@@ -320,7 +318,7 @@ error_code check_hello(const received_notice& hello) {
 }  // namespace
 }  // namespace shm
 
-std::unique_ptr<link> create_shm_link(unique_fd socket, fallback_log& fallbacks, error_code& ec) {
+std::unique_ptr<link> create_shm_link(unforked_fd socket, fallback_log& fallbacks, error_code& ec) {
     ec.clear();
     const std::shared_ptr<shared_block> memory = shared_block::create(sizeof(shm::region), ec);
     if (!memory) {
@@ -342,7 +340,7 @@ std::unique_ptr<link> create_shm_link(unique_fd socket, fallback_log& fallbacks,
     return made;
 }
 
-std::unique_ptr<link> join_shm_link(unique_fd socket, fallback_log& fallbacks, error_code& ec) {
+std::unique_ptr<link> join_shm_link(unforked_fd socket, fallback_log& fallbacks, error_code& ec) {
     const shm::received_notice hello = shm::receive_notice(socket.get());
     ec = shm::check_hello(hello);
     if (ec) {

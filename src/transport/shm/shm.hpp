@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "base/fallbacks.hpp"
-#include "base/unique_fd.hpp"
+#include "base/unforked_fd.hpp"
 #include "transport/link.hpp"
 
 namespace millrace::detail {
@@ -12,9 +12,9 @@ namespace millrace::detail {
 // whose peer is known to be the same user. Neither call blocks; each returns null on failure.
 
 /// Creates the shared rings and sends them down the socket. The link is usable at once.
-std::unique_ptr<link> create_shm_link(unique_fd socket, fallback_log& fallbacks, error_code& ec);
+std::unique_ptr<link> create_shm_link(unforked_fd socket, fallback_log& fallbacks, error_code& ec);
 
 /// Joins the rings that the other end created. Call it once the socket is readable.
-std::unique_ptr<link> join_shm_link(unique_fd socket, fallback_log& fallbacks, error_code& ec);
+std::unique_ptr<link> join_shm_link(unforked_fd socket, fallback_log& fallbacks, error_code& ec);
 
 }  // namespace millrace::detail

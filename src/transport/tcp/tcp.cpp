@@ -1,14 +1,13 @@
 #include "transport/tcp/tcp.hpp"
 
 #include <endian.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sys/socket.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 
 #include <cerrno>
 
 #include "base/error.hpp"
-#include "base/unforked_fd.hpp"
+#include "transport/keepalive.hpp"
 #include "transport/tcp/buffers.hpp"
 
 namespace millrace::detail {
@@ -27,6 +26,10 @@ constexpr std::size_t max_unsent = 256 * kib;
 // until frames have filled it.
 constexpr std::size_t least_appetite = 2 * kib;
 constexpr std::size_t most_appetite = 128 * kib;
+
+/// What the kernel is to hold for a process that is not reading: an endpoint's window, with the
+/// overhead of small packets.
+constexpr int least_receive_room = 1 * mib;
 
 constexpr int send_flags = MSG_DONTWAIT | MSG_NOSIGNAL;
 
@@ -47,14 +50,16 @@ msghdr message_of(io_list& list) noexcept {
 
 class tcp_link final : public link {
 public:
-    explicit tcp_link(unique_fd socket) : socket_(std::move(socket)) {
+    explicit tcp_link(unforked_fd socket) : socket_(std::move(socket)) {
         traits_.transport = transport::tcp;
         traits_.max_frame = max_frame;
         traits_.eager_limit = 64 * kib;
         traits_.gathers = true;
         traits_.streams = true;
-        const int on = 1;
-        setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+        set_option(socket_.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+        // A low-water mark grows the buffer for good. SO_RCVBUF would stop it from growing further.
+        set_option(socket_.get(), SOL_SOCKET, SO_RCVLOWAT, least_receive_room);
+        set_option(socket_.get(), SOL_SOCKET, SO_RCVLOWAT, 1);
     }
 
     tcp_link(const tcp_link&) = delete;
@@ -75,6 +80,7 @@ public:
 
     void commit(std::size_t size) override {
         out_.push(prefix_size + size);
+        committed_ += prefix_size + size;
         if (out_.size() >= full_batch) {
             flush();
         }
@@ -94,9 +100,23 @@ public:
         payload_.assign(payload);
         std::memcpy(room, frame.data(), frame.size());
         out_.push(prefix_size + frame.size());
+        committed_ += prefix_size + frame.size();
+        for (const segment& piece : payload) {
+            committed_ += piece.size;
+        }
         before_payload_ = out_.size();
         sending_stream_ = true;
         flush();
+    }
+
+    std::uint64_t delivered() noexcept override {
+        return written_ - std::min(written_, queued_in_kernel(SIOCOUTQ));
+    }
+
+    void watch_host(std::chrono::milliseconds timeout, unforked_fd /*spare*/) override {
+        keep_alive(socket_.get(), timeout);
+        timeout_ms_ = static_cast<int>(std::min<std::int64_t>(timeout.count(), INT_MAX));
+        limit_retries(true);
     }
 
     void receive_stream(segments room) override {
@@ -135,6 +155,9 @@ public:
         if (!over_ && (deliverable() || stream_is_sent() || send_failure_ || receive_failure_)) {
             return false;
         }
+        if (std::exchange(written_at_rest_, written_) != written_) {
+            limit_retries(!backlog_ && queued_in_kernel(SIOCOUTQNSD) == 0);
+        }
         in_.rest();
         out_.rest();
         room_.rest();
@@ -147,8 +170,8 @@ public:
 
     void disarm(bool /*signalled*/) override {}
 
-    [[nodiscard]] std::array<link_descriptor, 2> descriptors() const noexcept override {
-        return {{{socket_.get(), backlog_}, {}}};
+    [[nodiscard]] link_descriptors descriptors() const noexcept override {
+        return {{{socket_.get(), backlog_}}};
     }
 
     void shut() noexcept override {
@@ -166,6 +189,20 @@ public:
     }
 
 private:
+    [[nodiscard]] std::uint64_t queued_in_kernel(unsigned long which) const noexcept {
+        int bytes = 0;
+        ioctl(socket_.get(), which, &bytes);
+        return static_cast<std::uint64_t>(bytes);
+    }
+
+    /// Keepalive pauses while bytes are unacknowledged, and this limit takes over. But it also ends
+    /// a connection whose stopped peer has a full buffer, so it is lifted while that may be so.
+    void limit_retries(bool on) noexcept {
+        if (std::exchange(retries_limited_, on) != on) {
+            set_option(socket_.get(), IPPROTO_TCP, TCP_USER_TIMEOUT, on ? timeout_ms_ : 0);
+        }
+    }
+
     std::byte* start_frame(std::size_t size) {
         if (send_failure_ || shut_) {
             return nullptr;
@@ -219,6 +256,10 @@ private:
     }
 
     void on_sent(std::size_t count) noexcept {
+        written_ += count;
+        if (written_ - written_at_rest_ > full_batch) {
+            limit_retries(false);
+        }
         const std::size_t before = std::min(count, before_payload_);
         before_payload_ -= before;
         out_.pop(count - payload_.advance(count - before));
@@ -315,6 +356,10 @@ private:
     bool sending_stream_ = false;
     bool backlog_ = false;  ///< The socket did not take everything, and `poll` sends the rest.
     error_code send_failure_;
+    std::uint64_t written_ = 0;  ///< Handed to the kernel.
+    std::uint64_t written_at_rest_ = 0;
+    int timeout_ms_ = 0;
+    bool retries_limited_ = false;
 
     byte_queue in_;
     stream_cursor room_;
@@ -325,7 +370,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<link> make_tcp_link(unique_fd socket) {
+std::unique_ptr<link> make_tcp_link(unforked_fd socket) {
     return std::make_unique<tcp_link>(std::move(socket));
 }
 

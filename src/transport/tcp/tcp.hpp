@@ -2,12 +2,12 @@
 
 #include <memory>
 
-#include "base/unique_fd.hpp"
+#include "base/unforked_fd.hpp"
 #include "transport/link.hpp"
 
 namespace millrace::detail {
 
 /// A link over a connected TCP socket that no reactor watches, and whose next byte starts a frame.
-std::unique_ptr<link> make_tcp_link(unique_fd socket);
+std::unique_ptr<link> make_tcp_link(unforked_fd socket);
 
 }  // namespace millrace::detail

@@ -36,12 +36,19 @@ std::string cm_event::describe() const {
                   status < 0 ? describe_errno(-status) : concat("status ", status));
 }
 
+cm_channel::~cm_channel() {
+    descriptor_.close_with([this](int /*fd*/) { rdma_destroy_event_channel(channel_); });
+}
+
 error_code cm_channel::open() {
     if (const int failure = try_for_descriptors(); failure != 0) {
         return system_failure(error::out_of_resources, "cannot open an RDMA device", failure);
     }
-    channel_.reset(rdma_create_event_channel());
-    if (channel_ && make_nonblocking(channel_->fd)) {
+    descriptor_ = unforked_fd([this] {
+        channel_ = rdma_create_event_channel();
+        return channel_ != nullptr ? channel_->fd : -1;
+    });
+    if (descriptor_ && make_nonblocking(channel_->fd)) {
         return {};
     }
     if (errno == ENODEV || errno == ENOENT || errno == ENOSYS) {
@@ -54,7 +61,7 @@ error_code cm_channel::open() {
 
 unique_cm_id cm_channel::make_id(error_code& ec) {
     rdma_cm_id* id = nullptr;
-    if (rdma_create_id(channel_.get(), &id, nullptr, RDMA_PS_TCP) != 0) {
+    if (rdma_create_id(channel_, &id, nullptr, RDMA_PS_TCP) != 0) {
         ec = system_failure(error::no_transport, "cannot create an rdma_cm id", errno);
         return nullptr;
     }
@@ -62,7 +69,7 @@ unique_cm_id cm_channel::make_id(error_code& ec) {
 }
 
 error_code cm_channel::adopt(rdma_cm_id& id) {
-    if (rdma_migrate_id(&id, channel_.get()) != 0) {
+    if (rdma_migrate_id(&id, channel_) != 0) {
         return system_failure(error::connection_failed, "cannot migrate an rdma_cm id", errno);
     }
     return {};
@@ -73,7 +80,7 @@ std::optional<cm_event> cm_channel::next() noexcept {
     // wake.
     pollfd waiting{channel_->fd, POLLIN, 0};
     rdma_cm_event* raw = nullptr;
-    if (poll(&waiting, 1, 0) == 0 || rdma_get_cm_event(channel_.get(), &raw) != 0) {
+    if (poll(&waiting, 1, 0) == 0 || rdma_get_cm_event(channel_, &raw) != 0) {
         return std::nullopt;
     }
     cm_event event{.type = raw->event, .status = raw->status, .id = raw->id};

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "base/unforked_fd.hpp"
 #include "transport/verbs/handles.hpp"
 
 namespace millrace::detail {
@@ -21,9 +22,15 @@ struct cm_event {
     [[nodiscard]] std::string describe() const;
 };
 
-/// A non-blocking rdma_cm event channel. Its ids go before it does.
+/// A non-blocking rdma_cm event channel. Its ids go before it does. A forked child does not hold
+/// it, and so neither the ports nor the connections of those ids.
 class cm_channel {
 public:
+    cm_channel() = default;
+    cm_channel(const cm_channel&) = delete;
+    cm_channel& operator=(const cm_channel&) = delete;
+    ~cm_channel();
+
     error_code open();
 
     [[nodiscard]] int descriptor() const noexcept { return channel_->fd; }
@@ -36,7 +43,8 @@ public:
     std::optional<cm_event> next() noexcept;
 
 private:
-    std::unique_ptr<rdma_event_channel, destroy_with<rdma_destroy_event_channel>> channel_;
+    rdma_event_channel* channel_ = nullptr;
+    unforked_fd descriptor_;
 };
 
 }  // namespace millrace::detail

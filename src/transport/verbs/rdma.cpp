@@ -6,6 +6,7 @@
 #include <list>
 
 #include "base/error.hpp"
+#include "base/forks.hpp"
 #include "base/log.hpp"
 #include "transport/verbs/addresses.hpp"
 #include "transport/verbs/cm_handshake.hpp"
@@ -222,6 +223,15 @@ std::unique_ptr<rdma_network> open_rdma(asio::io_context& io, const settings& li
                                         fallback_log& fallbacks, error_code& ec) {
     ec = cm_channel().open();
     if (ec) {
+        return nullptr;
+    }
+    // librdmacm opens each device once, and the kernel lets only the opener use it.
+    if (static const process_stamp first_user; first_user.inherited()) {
+        ec =
+            make_error(error::no_transport,
+                       "this process is a fork of one that had already opened RDMA, and the kernel "
+                       "refuses the device handles that it inherited; start it with exec, or fork "
+                       "before listening or connecting");
         return nullptr;
     }
     return std::make_unique<verbs_network>(io, limits.interface,

@@ -74,6 +74,12 @@ void send_queue::add_last(const std::byte* data) noexcept {
     signal(add(IBV_WR_SEND, {address_of(data), 1, buffer_key_}, {}));
 }
 
+void send_queue::add_probe() noexcept {
+    ibv_send_wr& request = add(IBV_WR_RDMA_WRITE, {}, {});
+    request.wr.rdma = {};  // With no bytes, neither address nor key is checked.
+    signal(request);
+}
+
 void send_queue::queue_read(std::span<const read_range> ranges, read_job& job) {
     if (ranges.empty()) {
         finished_.push_back(&job);

@@ -27,6 +27,12 @@ public:
     /// A SEND of one byte, whose completion makes the queue `idle`.
     void add_last(const std::byte* data) noexcept;
 
+    /// A WRITE of nothing, which the peer's NIC answers by itself.
+    void add_probe() noexcept;
+
+    /// Whether the newest request will end without a completion.
+    [[nodiscard]] bool ends_unsignalled() const noexcept { return unsignalled_ != 0; }
+
     /// Queues a read, for `add_reads` to start.
     void queue_read(std::span<const read_range> ranges, read_job& job);
 

@@ -16,6 +16,7 @@
 #include <cerrno>
 
 #include "base/error.hpp"
+#include "transport/verbs/host_watch.hpp"
 #include "transport/verbs/send_queue.hpp"
 
 namespace millrace::detail {
@@ -54,8 +55,17 @@ public:
     void read(std::span<const read_range> ranges, const std::shared_ptr<shared_block>& block,
               read_job& job) override;
 
-    [[nodiscard]] std::array<link_descriptor, 2> descriptors() const noexcept override {
-        return {{{.fd = pair_->cq_descriptor()}, {.fd = pair_->cm_descriptor()}}};
+    std::uint64_t delivered() noexcept override;
+
+    void watch_host(std::chrono::milliseconds timeout, unforked_fd spare) override {
+        host_.start(timeout, std::move(spare));
+    }
+
+    [[nodiscard]] link_descriptors descriptors() const noexcept override {
+        return {{{.fd = pair_->cq_descriptor()},
+                 {.fd = pair_->cm_descriptor()},
+                 {.fd = host_.socket()},
+                 {.fd = host_.timer()}}};
     }
 
 private:
@@ -68,6 +78,8 @@ private:
 
     void seal() noexcept;
     void transmit();
+    void probe() noexcept;
+    void post() noexcept;
     void reap();
     void on_completion(const ibv_wc& completion);
     void on_cm_event(const cm_event& event);
@@ -79,6 +91,7 @@ private:
     void fail(const error_code& ec) noexcept;
     void reject(std::string_view what);
 
+    host_watch host_;
     std::unique_ptr<queue_pair> pair_;
     send_queue sends_;
     std::size_t batch_limit_;
@@ -99,6 +112,8 @@ private:
     std::uint64_t sealed_ = 0;
     std::uint64_t posted_ = 0;
     std::vector<std::uint32_t> send_sizes_;
+    std::vector<std::uint64_t> send_starts_;  ///< How much had been committed before each batch.
+    std::uint64_t open_start_ = 0;
     std::size_t credit_;
 
     // SENDs arrive, are consumed and have their buffers reposted in order.
@@ -120,6 +135,7 @@ verbs_link::verbs_link(std::unique_ptr<queue_pair> pair, const link_terms& peer,
       peer_window_(peer.window),
       may_send_(role == cm_role::active),
       send_sizes_(window_),
+      send_starts_(window_),
       // The active side speaks first, by granting the passive side its window.
       credit_(role == cm_role::active ? peer_window_ : 0),
       receive_sizes_(pair_->buffers().plan().receives()),
@@ -150,6 +166,7 @@ std::byte* verbs_link::reserve(std::size_t size) {
 void verbs_link::commit(std::size_t size) {
     store_u16(open_ + filled_, size);
     filled_ += frame_header + size;
+    committed_ += size;
     // A batch is full when another frame like this one would not fit.
     if (filled_ + frame_header + size > batch_limit_) {
         seal();
@@ -171,7 +188,16 @@ void verbs_link::read(std::span<const read_range> ranges,
     transmit();
 }
 
+std::uint64_t verbs_link::delivered() noexcept {
+    if (sends_.ends_unsignalled()) {
+        probe();
+    }
+    const std::uint64_t done = sends_.batches_done();
+    return done < sealed_ ? send_starts_[done % window_] : open_start_;
+}
+
 void verbs_link::seal() noexcept {
+    send_starts_[sealed_ % window_] = std::exchange(open_start_, committed_);
     send_sizes_[sealed_++ % window_] = static_cast<std::uint32_t>(filled_);
     open_ = nullptr;
     filled_ = batch_header;
@@ -195,6 +221,18 @@ void verbs_link::transmit() {
         sends_.add_empty();
     }
     sends_.add_reads();
+    post();
+}
+
+/// A queue that is full has a signalled request in it, which serves as well.
+void verbs_link::probe() noexcept {
+    if (phase_ == phase::up && may_send_ && sends_.has_room()) {
+        sends_.add_probe();
+        post();
+    }
+}
+
+void verbs_link::post() noexcept {
     if (const int failure = sends_.post(); failure != 0) {
         fail(make_error(error::peer_lost,
                         "cannot post to the RDMA queue pair: ", describe_errno(failure)));
@@ -343,6 +381,9 @@ void verbs_link::disarm(bool signalled) {
     pair_->take_cq_events();
     while (const auto event = pair_->events().next()) {
         on_cm_event(*event);
+    }
+    if (host_.probe_due()) {
+        probe();
     }
 }
 

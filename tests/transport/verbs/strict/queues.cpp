@@ -138,9 +138,12 @@ void run(queue_pair& qp) {
         ibv_wc_status status = IBV_WC_RETRY_EXC_ERR;
         if (ibv_qp* other = qp.id->peer != nullptr ? qp.id->peer->qp : nullptr;
             other != nullptr && other->state == IBV_QPS_RTS && !own<nic>(other->context).removed) {
-            status = item.request.opcode == IBV_WR_SEND
-                         ? run_send(qp, own<queue_pair>(other), item)
-                         : run_read(qp, own<queue_pair>(other), item);
+            status = IBV_WC_SUCCESS;
+            if (item.request.opcode == IBV_WR_SEND) {
+                status = run_send(qp, own<queue_pair>(other), item);
+            } else if (item.request.opcode == IBV_WR_RDMA_READ) {
+                status = run_read(qp, own<queue_pair>(other), item);
+            }
         }
         finish_send(qp, item.request, status);
         if (status != IBV_WC_SUCCESS) {
@@ -167,7 +170,9 @@ void admit(queue_pair& qp, const ibv_send_wr& request) {
     demand(qp.state >= IBV_QPS_RTS, "a post before the connection was established");
     demand(!model_of(qp).iwarp || qp.id->role == side::active || qp.heard,
            "on iWARP the active side sends first");
-    demand(is_read || request.opcode == IBV_WR_SEND, "an operation that iWARP may lack");
+    const bool is_probe = request.opcode == IBV_WR_RDMA_WRITE && request.num_sge == 0;
+    demand(is_read || is_probe || request.opcode == IBV_WR_SEND,
+           "an operation that iWARP may lack, or a WRITE that no key allows");
     demand(request.num_sge <= 1, "more elements than the queue was made for");
     demand(request.num_sge == 0 || memory.length > 0, "an element of length zero");
     demand(qp.sends_held < qp.limits.max_send_wr, "the send queue overflowed");
