@@ -3,13 +3,13 @@
 #include <algorithm>
 
 // The collectives that only move data. Whatever datatypes the two ends use, they agree on the
-// number of bytes, so that is what chooses an algorithm.
+// number of bytes, so that is what chooses an algorithm. On an intercommunicator they run on the
+// group of both sides, where the ranks of one side have nothing for each other.
 
 namespace millrace::detail::mpi {
 namespace {
 
 using form = payload::form;
-using parts = std::vector<buffer>;
 
 /// Above this, a rank's part goes straight to the root rather than up a tree.
 constexpr std::size_t largest_relayed = 4096;
@@ -65,40 +65,55 @@ void with_all_others(group& in, Add add) {
 }
 
 /// Nothing for `MPI_IN_PLACE`.
-std::optional<buffer> unless_in_place(const void* base, int count, MPI_Datatype type) {
-    return base != MPI_IN_PLACE ? std::optional(buffer_of(base, count, type)) : std::nullopt;
+std::optional<buffer> unless_in_place(const communicator& on, const void* base, int count,
+                                      MPI_Datatype type) {
+    return in_place(on, base) ? std::nullopt : std::optional(buffer_of(base, count, type));
+}
+
+/// What this rank gives to a root or gets from it. On the root's side of an intercommunicator that
+/// is nothing, whatever the arguments are.
+std::optional<buffer> own_part(const communicator& on, int root, const void* base, int count,
+                               MPI_Datatype type) {
+    return on.inter() && root < 0 ? buffer_of(segment{}) : unless_in_place(on, base, count, type);
 }
 
 buffer part_at(const void* base, int count, MPI_Datatype type, MPI_Count displacement) {
     return buffer_of(base, count, type, times(displacement, type_of(type).span.extent()));
 }
 
-parts equal_parts(const group& in, const void* base, int count, MPI_Datatype type) {
-    parts all(in.size);
-    for (int rank = 0; rank < in.size; ++rank) {
-        all[rank] = part_at(base, count, type, MPI_Count{count} * rank);
+/// `part_for(rank)` for each rank that `on` addresses.
+template <class PartFor>
+parts for_peers(const communicator& on, PartFor part_for) {
+    parts all(on.all->size, buffer_of(segment{}));
+    for (int rank = 0; rank < on.peers; ++rank) {
+        all[on.first_peer + rank] = part_for(rank);
     }
     return all;
 }
 
-parts varied_parts(const group& in, const void* base, const int* counts, const int* displs,
+parts same_parts(const communicator& on, const buffer& each) {
+    return for_peers(on, [&](int /*rank*/) { return each; });
+}
+
+parts equal_parts(const communicator& on, const void* base, int count, MPI_Datatype type) {
+    return for_peers(on,
+                     [&](int rank) { return part_at(base, count, type, MPI_Count{count} * rank); });
+}
+
+parts varied_parts(const communicator& on, const void* base, const int* counts, const int* displs,
                    MPI_Datatype type) {
-    parts all(in.size);
-    for (int rank = 0; rank < in.size; ++rank) {
-        all[rank] = part_at(base, (&given(counts))[rank], type, (&given(displs))[rank]);
-    }
-    return all;
+    return for_peers(on, [&](int rank) {
+        return part_at(base, (&given(counts))[rank], type, (&given(displs))[rank]);
+    });
 }
 
-parts typed_parts(const group& in, const void* base, const int* counts, const int* displs,
+parts typed_parts(const communicator& on, const void* base, const int* counts, const int* displs,
                   const MPI_Datatype* types) {
-    parts all(in.size);
-    for (int rank = 0; rank < in.size; ++rank) {
+    return for_peers(on, [&](int rank) {
         const int count = (&given(counts))[rank];
-        all[rank] = buffer_of(base, count, count != 0 ? (&given(types))[rank] : MPI_BYTE,
-                              (&given(displs))[rank]);
-    }
-    return all;
+        return buffer_of(base, count, count != 0 ? (&given(types))[rank] : MPI_BYTE,
+                         (&given(displs))[rank]);
+    });
 }
 
 /// Straight between the root's `all` and each rank's `own`; `at_root` says which way.
@@ -183,18 +198,36 @@ void alltoall(group& in, parts sent, const parts& received) {
     });
 }
 
-}  // namespace
-
-group& rooted(MPI_Comm comm, int root) {
-    group& in = *intracommunicator_of(comm).all;
-    if (root < 0 || root >= in.size) {
-        fail(MPI_ERR_ROOT, "there is no rank ", root, " in a communicator of ", in.size);
-    }
-    return in;
+/// `lay_out()` gives the root's parts, and `own` is as for `own_part`.
+template <class LayOut>
+void with_root(const communicator& on, int root, leg::way at_root, LayOut lay_out, const void* own,
+               int count, MPI_Datatype type) {
+    const int place = root_of(on, root);
+    fan(*on.all, place, at_root, on.all->rank == place ? lay_out() : parts{},
+        own_part(on, root, own, count, type));
 }
 
-void scatter(group& in, int root, std::span<const buffer> parts, const std::optional<buffer>& own) {
-    fan(in, root, leg::way::send, parts, own);
+}  // namespace
+
+int root_of(const communicator& on, int root) {
+    if (on.inter() && (root == MPI_ROOT || root == MPI_PROC_NULL)) {
+        return root == MPI_ROOT ? on.all->rank : MPI_PROC_NULL;
+    }
+    if (root < 0 || root >= on.peers) {
+        fail(MPI_ERR_ROOT, "there is no rank ", root, " in a communicator of ", on.peers);
+    }
+    return on.first_peer + root;
+}
+
+bool in_place(const communicator& on, const void* base) {
+    if (base == MPI_IN_PLACE && on.inter()) {
+        fail(MPI_ERR_BUFFER, "MPI_IN_PLACE has no meaning on an intercommunicator");
+    }
+    return base == MPI_IN_PLACE;
+}
+
+void scatter(group& in, int root, const parts& all, const buffer& own) {
+    fan(in, root, leg::way::send, all, own);
 }
 
 MPI_FUNCTION(MPI_Barrier)(MPI_Comm comm) {
@@ -203,13 +236,20 @@ MPI_FUNCTION(MPI_Barrier)(MPI_Comm comm) {
 
 MPI_FUNCTION(MPI_Bcast)(void* buf, int count, MPI_Datatype type, int root, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = rooted(comm, root);
+        const communicator& on = communicator_of(comm);
+        if (on.inter()) {
+            with_root(
+                on, root, leg::way::send,
+                [&] { return same_parts(on, buffer_of(buf, count, type)); }, buf, count, type);
+            return;
+        }
+        const int place = root_of(on, root);
         const payload data(buffer_of(buf, count, type));
-        if (in.rank == root) {
+        if (on.rank == place) {
             data.load();
         }
-        check(in.broadcast(root, data.list()));
-        if (in.rank != root) {
+        check(on.all->broadcast(place, data.list()));
+        if (on.rank != place) {
             data.store();
         }
     });
@@ -218,24 +258,24 @@ MPI_FUNCTION(MPI_Bcast)(void* buf, int count, MPI_Datatype type, int root, MPI_C
 MPI_FUNCTION(MPI_Gather)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
                          int recvcount, MPI_Datatype recvtype, int root, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = rooted(comm, root);
-        if (in.rank != root) {
-            const buffer own = buffer_of(sendbuf, sendcount, sendtype);
-            if (own.size > largest_relayed) {
-                fan(in, root, leg::way::receive, {}, own);
-                return;
-            }
-            const payload part(own, form::range);
+        const communicator& on = communicator_of(comm);
+        group& in = *on.all;
+        const bool is_root = in.rank == root_of(on, root);
+        if (on.inter() || (is_root ? buffer_of(recvbuf, recvcount, recvtype)
+                                   : buffer_of(sendbuf, sendcount, sendtype))
+                                  .size > largest_relayed) {
+            with_root(
+                on, root, leg::way::receive,
+                [&] { return equal_parts(on, recvbuf, recvcount, recvtype); }, sendbuf, sendcount,
+                sendtype);
+        } else if (is_root) {
+            gather_in_place(in, unless_in_place(on, sendbuf, sendcount, sendtype), recvbuf,
+                            recvcount, recvtype,
+                            [&](segment part, segment all) { return in.gather(root, part, all); });
+        } else {
+            const payload part(buffer_of(sendbuf, sendcount, sendtype), form::range);
             part.load();
             check(in.gather(root, part.range(), {}));
-            return;
-        }
-        const auto own = unless_in_place(sendbuf, sendcount, sendtype);
-        if (buffer_of(recvbuf, recvcount, recvtype).size > largest_relayed) {
-            fan(in, root, leg::way::receive, equal_parts(in, recvbuf, recvcount, recvtype), own);
-        } else {
-            gather_in_place(in, own, recvbuf, recvcount, recvtype,
-                            [&](segment part, segment all) { return in.gather(root, part, all); });
         }
     });
 }
@@ -244,19 +284,21 @@ MPI_FUNCTION(MPI_Gatherv)(const void* sendbuf, int sendcount, MPI_Datatype sendt
                           const int recvcounts[], const int recvdispls[], MPI_Datatype recvtype,
                           int root, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = rooted(comm, root);
-        fan(in, root, leg::way::receive,
-            in.rank == root ? varied_parts(in, recvbuf, recvcounts, recvdispls, recvtype) : parts{},
-            unless_in_place(sendbuf, sendcount, sendtype));
+        const communicator& on = communicator_of(comm);
+        with_root(
+            on, root, leg::way::receive,
+            [&] { return varied_parts(on, recvbuf, recvcounts, recvdispls, recvtype); }, sendbuf,
+            sendcount, sendtype);
     });
 }
 
 MPI_FUNCTION(MPI_Scatter)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
                           int recvcount, MPI_Datatype recvtype, int root, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = rooted(comm, root);
-        scatter(in, root, in.rank == root ? equal_parts(in, sendbuf, sendcount, sendtype) : parts{},
-                unless_in_place(recvbuf, recvcount, recvtype));
+        const communicator& on = communicator_of(comm);
+        with_root(
+            on, root, leg::way::send, [&] { return equal_parts(on, sendbuf, sendcount, sendtype); },
+            recvbuf, recvcount, recvtype);
     });
 }
 
@@ -264,21 +306,26 @@ MPI_FUNCTION(MPI_Scatterv)(const void* sendbuf, const int sendcounts[], const in
                            MPI_Datatype sendtype, void* recvbuf, int recvcount,
                            MPI_Datatype recvtype, int root, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = rooted(comm, root);
-        scatter(
-            in, root,
-            in.rank == root ? varied_parts(in, sendbuf, sendcounts, senddispls, sendtype) : parts{},
-            unless_in_place(recvbuf, recvcount, recvtype));
+        const communicator& on = communicator_of(comm);
+        with_root(
+            on, root, leg::way::send,
+            [&] { return varied_parts(on, sendbuf, sendcounts, senddispls, sendtype); }, recvbuf,
+            recvcount, recvtype);
     });
 }
 
 MPI_FUNCTION(MPI_Allgather)(const void* sendbuf, int sendcount, MPI_Datatype sendtype,
                             void* recvbuf, int recvcount, MPI_Datatype recvtype, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = *intracommunicator_of(comm).all;
-        gather_in_place(in, unless_in_place(sendbuf, sendcount, sendtype), recvbuf, recvcount,
-                        recvtype,
-                        [&](segment part, segment all) { return in.allgather(part, all); });
+        const communicator& on = communicator_of(comm);
+        group& in = *on.all;
+        const auto own = unless_in_place(on, sendbuf, sendcount, sendtype);
+        if (own && on.inter()) {
+            alltoall(in, same_parts(on, *own), equal_parts(on, recvbuf, recvcount, recvtype));
+        } else {
+            gather_in_place(in, own, recvbuf, recvcount, recvtype,
+                            [&](segment part, segment all) { return in.allgather(part, all); });
+        }
     });
 }
 
@@ -286,19 +333,24 @@ MPI_FUNCTION(MPI_Allgatherv)(const void* sendbuf, int sendcount, MPI_Datatype se
                              void* recvbuf, const int recvcounts[], const int recvdispls[],
                              MPI_Datatype recvtype, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = *intracommunicator_of(comm).all;
-        allgather(in, unless_in_place(sendbuf, sendcount, sendtype),
-                  varied_parts(in, recvbuf, recvcounts, recvdispls, recvtype));
+        const communicator& on = communicator_of(comm);
+        const auto own = unless_in_place(on, sendbuf, sendcount, sendtype);
+        const parts all = varied_parts(on, recvbuf, recvcounts, recvdispls, recvtype);
+        if (own && on.inter()) {
+            alltoall(*on.all, same_parts(on, *own), all);
+        } else {
+            allgather(*on.all, own, all);
+        }
     });
 }
 
 MPI_FUNCTION(MPI_Alltoall)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
                            int recvcount, MPI_Datatype recvtype, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = *intracommunicator_of(comm).all;
-        alltoall(in,
-                 sendbuf != MPI_IN_PLACE ? equal_parts(in, sendbuf, sendcount, sendtype) : parts{},
-                 equal_parts(in, recvbuf, recvcount, recvtype));
+        const communicator& on = communicator_of(comm);
+        alltoall(*on.all,
+                 in_place(on, sendbuf) ? parts{} : equal_parts(on, sendbuf, sendcount, sendtype),
+                 equal_parts(on, recvbuf, recvcount, recvtype));
     });
 }
 
@@ -306,12 +358,12 @@ MPI_FUNCTION(MPI_Alltoallv)(const void* sendbuf, const int sendcounts[], const i
                             MPI_Datatype sendtype, void* recvbuf, const int recvcounts[],
                             const int recvdispls[], MPI_Datatype recvtype, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = *intracommunicator_of(comm).all;
-        alltoall(in,
-                 sendbuf != MPI_IN_PLACE
-                     ? varied_parts(in, sendbuf, sendcounts, senddispls, sendtype)
-                     : parts{},
-                 varied_parts(in, recvbuf, recvcounts, recvdispls, recvtype));
+        const communicator& on = communicator_of(comm);
+        alltoall(*on.all,
+                 in_place(on, sendbuf)
+                     ? parts{}
+                     : varied_parts(on, sendbuf, sendcounts, senddispls, sendtype),
+                 varied_parts(on, recvbuf, recvcounts, recvdispls, recvtype));
     });
 }
 
@@ -319,12 +371,12 @@ MPI_FUNCTION(MPI_Alltoallw)(const void* sendbuf, const int sendcounts[], const i
                             const MPI_Datatype sendtypes[], void* recvbuf, const int recvcounts[],
                             const int recvdispls[], const MPI_Datatype recvtypes[], MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = *intracommunicator_of(comm).all;
-        alltoall(in,
-                 sendbuf != MPI_IN_PLACE
-                     ? typed_parts(in, sendbuf, sendcounts, senddispls, sendtypes)
-                     : parts{},
-                 typed_parts(in, recvbuf, recvcounts, recvdispls, recvtypes));
+        const communicator& on = communicator_of(comm);
+        alltoall(*on.all,
+                 in_place(on, sendbuf)
+                     ? parts{}
+                     : typed_parts(on, sendbuf, sendcounts, senddispls, sendtypes),
+                 typed_parts(on, recvbuf, recvcounts, recvdispls, recvtypes));
     });
 }
 

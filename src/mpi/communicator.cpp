@@ -361,7 +361,9 @@ MPI_FUNCTION(MPI_Comm_free)(MPI_Comm* comm) {
 
 MPI_FUNCTION(MPI_Comm_get_name)(MPI_Comm comm, char* name, int* length) {
     return guarded(comm, [&] {
-        given(length) = copy_text(communicator_of(comm).name, name, MPI_MAX_OBJECT_NAME);
+        given(length) =
+            copy_text(comm != MPI_COMM_NULL ? communicator_of(comm).name : "MPI_COMM_NULL", name,
+                      MPI_MAX_OBJECT_NAME);
     });
 }
 

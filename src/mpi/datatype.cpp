@@ -266,7 +266,9 @@ MPI_FUNCTION(MPI_Type_get_true_extent)(MPI_Datatype type, MPI_Aint* lb, MPI_Aint
 
 MPI_FUNCTION(MPI_Type_get_name)(MPI_Datatype type, char* name, int* length) {
     return guarded(MPI_COMM_SELF, [&] {
-        given(length) = copy_text(type_of(type).name, name, MPI_MAX_OBJECT_NAME);
+        given(length) =
+            copy_text(type != MPI_DATATYPE_NULL ? type_of(type).name : "MPI_DATATYPE_NULL", name,
+                      MPI_MAX_OBJECT_NAME);
     });
 }
 

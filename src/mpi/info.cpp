@@ -1,14 +1,21 @@
 #include "mpi/info.hpp"
 
+#include <algorithm>
 #include <cstring>
-#include <map>
+#include <vector>
 
 #include "mpi/communicator.hpp"
 
 namespace millrace::detail::mpi {
 namespace {
 
-using entries = std::map<std::string, std::string>;
+struct entry {
+    std::string key;
+    std::string value;
+};
+
+/// In the order in which the keys were first set.
+using entries = std::vector<entry>;
 
 entries& changeable(MPI_Info info) {
     if (is_predefined(info)) {
@@ -34,9 +41,9 @@ std::string key_of(const char* key) {
 
 const std::string* look_up(MPI_Info info, const char* key, int* flag) {
     const entries& all = readable(info);
-    const auto found = all.find(key_of(key));
+    const auto found = std::ranges::find(all, key_of(key), &entry::key);
     given(flag) = found != all.end();
-    return found != all.end() ? &found->second : nullptr;
+    return found != all.end() ? &found->value : nullptr;
 }
 
 int require_room(int room) {
@@ -80,15 +87,23 @@ MPI_FUNCTION(MPI_Info_set)(MPI_Info info, const char* key, const char* value) {
         if (value == nullptr || std::strlen(value) > MPI_MAX_INFO_VAL) {
             fail(MPI_ERR_INFO_VALUE, "a value has at most ", MPI_MAX_INFO_VAL, " characters");
         }
-        changeable(info)[key_of(key)] = value;
+        entries& all = changeable(info);
+        if (const auto old = std::ranges::find(all, key_of(key), &entry::key); old != all.end()) {
+            old->value = value;
+        } else {
+            all.push_back({key, value});
+        }
     });
 }
 
 MPI_FUNCTION(MPI_Info_delete)(MPI_Info info, const char* key) {
     return guarded(MPI_COMM_SELF, [&] {
-        if (changeable(info).erase(key_of(key)) == 0) {
+        entries& all = changeable(info);
+        const auto old = std::ranges::find(all, key_of(key), &entry::key);
+        if (old == all.end()) {
             fail(MPI_ERR_INFO_NOKEY, "the key is ", key);
         }
+        all.erase(old);
     });
 }
 
@@ -130,7 +145,7 @@ MPI_FUNCTION(MPI_Info_get_nthkey)(MPI_Info info, int index, char* key) {
         if (index < 0 || index >= std::ssize(all)) {
             fail(MPI_ERR_ARG, "there is no key ", index, " among ", all.size());
         }
-        copy_text(std::next(all.begin(), index)->first, key, MPI_MAX_INFO_KEY);
+        copy_text(all[index].key, key, MPI_MAX_INFO_KEY);
     });
 }
 

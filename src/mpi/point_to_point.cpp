@@ -133,8 +133,11 @@ public:
     }
 
     void cancel() override {
-        send_.cancel();
+        const bool sending = !send_.done();
         work.cancel();
+        if (sending) {
+            send_.cancel_in(*on);
+        }
     }
 
 private:

@@ -77,9 +77,13 @@ void receive_claimed(request& made, const buffer& room, MPI_Message& handle) {
         made.work.receive({*made.on, MPI_PROC_NULL, any_tag}, room);
     } else {
         const auto* const held = reinterpret_cast<claimed_message*>(handle);
-        made.work.receive({*made.on, held->claimed.rank(), any_tag}, room,
-                          *message_access::state(held->claimed));
+        const int sender = held->claimed.rank();
+        made.work.receive({*made.on, sender, any_tag}, room, *message_access::state(held->claimed));
         delete held;
+        // This is only a copy. Other libraries make it on the spot, and programs count on that.
+        if (sender == made.on->all->rank) {
+            made.work.wait();
+        }
     }
     handle = MPI_MESSAGE_NULL;
 }

@@ -1,10 +1,8 @@
-#include <cstring>
-#include <numeric>
-
 #include "mpi/collectives.hpp"
 #include "mpi/operation.hpp"
 
-// Reductions run on the CPU, on packed elements, and always in rank order.
+// Reductions run on the CPU, on packed elements, and always in rank order. On an intercommunicator,
+// one rank of a side reduces the values of the other side.
 
 namespace millrace::detail::mpi {
 namespace {
@@ -29,23 +27,89 @@ payload accumulator(const void* sendbuf, void* recvbuf, int count, MPI_Datatype 
     return total;
 }
 
-void reduce_scatter(group& in, const void* sendbuf, void* recvbuf, std::span<const int> counts,
-                    MPI_Datatype type, MPI_Op op) {
-    reducer combine(op, type_of(type));
-    const buffer values =
-        buffer_of(sendbuf != MPI_IN_PLACE ? sendbuf : recvbuf,
-                  std::accumulate(counts.begin(), counts.end(), MPI_Count{0}), type);
-    const payload total(values, in.rank == 0 ? form::copy : form::host_range);
-    total.load();
-    std::vector<buffer> parts;
-    MPI_Aint offset = 0;
-    for (const int count : counts) {
-        parts.push_back(
-            buffer_of(total.range().data, times(count, values.type->size), MPI_BYTE, offset));
-        offset += parts.back().count;
+/// Reduces the other side's values into `total`. That side's first rank may be doing the same, so
+/// anything for it, `own`, must go in the step that receives from it.
+void reduce_other_side(const communicator& on, const reducer& combine, segment total,
+                       const segment* own) {
+    const std::array<leg, 2> first{
+        {{leg::way::receive, on.first_peer, {&total, 1}},
+         {leg::way::send, on.first_peer, {own, own != nullptr ? 1U : 0U}}}};
+    check(on.all->exchange({first.data(), own != nullptr ? 2U : 1U}));
+    const scratch higher(on.peers > 1 ? total.size : 0);
+    for (int rank = 1; rank < on.peers; ++rank) {
+        const leg next{leg::way::receive, on.first_peer + rank, {&higher.bytes(), 1}};
+        check(on.all->exchange({&next, 1}));
+        combine(total.data, higher.bytes());
+        copy(buffer_of(higher.bytes()), buffer_of(total));
     }
-    check(in.reduce(0, total.range(), combine.erased()));
-    scatter(in, 0, parts, buffer_of(recvbuf, counts[in.rank], type));
+}
+
+void contribute(const communicator& on, int to, const buffer& values) {
+    const payload packed = operand(values);
+    const leg only{leg::way::send, to, packed.list()};
+    check(on.all->exchange({&only, 1}));
+}
+
+/// Leaves the reduction of all peers' `values` with the first member, which sends each member
+/// `share(total, member)` to put in `room`.
+template <class Share>
+void reduce_and_share(const communicator& on, reducer& combine, const buffer& values, Share share,
+                      const buffer& room) {
+    group& in = *on.all;
+    if (on.rank != 0) {
+        if (on.inter()) {
+            contribute(on, on.first_peer, values);
+        } else {
+            check(in.reduce(0, operand(values).range(), combine.erased()));
+        }
+        scatter(in, on.first_member, {}, room);
+        return;
+    }
+    const scratch total(values.size);
+    if (on.inter()) {
+        const payload own = operand(values);
+        reduce_other_side(on, combine, total.bytes(), own.list().data());
+    } else {
+        copy(values, buffer_of(total.bytes()));
+        check(in.reduce(0, total.bytes(), combine.erased()));
+    }
+    parts all(in.size, buffer_of(segment{}));
+    for (int member = 0; member < on.size; ++member) {
+        all[on.first_member + member] = buffer_of(share(total.bytes(), member));
+    }
+    scatter(in, on.first_member, all, room);
+}
+
+void reduce_scatter(const communicator& on, const void* sendbuf, void* recvbuf,
+                    std::span<const int> counts, MPI_Datatype type, MPI_Op op) {
+    reducer combine(op, type_of(type));
+    std::vector<MPI_Count> starts{0};
+    for (const int count : counts) {
+        if (count < 0) {
+            fail(MPI_ERR_COUNT, "a count is ", count);
+        }
+        starts.push_back(starts.back() + count);
+    }
+    const auto each = static_cast<std::size_t>(type_of(type).size);
+    reduce_and_share(
+        on, combine, buffer_of(in_place(on, sendbuf) ? recvbuf : sendbuf, starts.back(), type),
+        [&](segment total, int member) {
+            return segment{total.data + starts[member] * each, counts[member] * each};
+        },
+        buffer_of(recvbuf, counts[on.rank], type));
+}
+
+void reduce_across(const communicator& on, const void* sendbuf, void* recvbuf, int count,
+                   MPI_Datatype type, MPI_Op op, int root) {
+    const int place = root_of(on, root);
+    if (place == on.all->rank) {
+        const payload total(buffer_of(recvbuf, count, type), form::host_range);
+        reduce_other_side(on, reducer(op, type_of(type)), total.range(), nullptr);
+        total.store();
+    } else if (place != MPI_PROC_NULL) {
+        const reducer checked(op, type_of(type));
+        contribute(on, place, buffer_of(sendbuf, count, type));
+    }
 }
 
 /// Each step doubles the run of lower ranks whose values `running` holds with this rank's own.
@@ -71,10 +135,16 @@ void scan(group& in, segment running, const reducer& combine, OnLower on_lower) 
 MPI_FUNCTION(MPI_Reduce)(const void* sendbuf, void* recvbuf, int count, MPI_Datatype type,
                          MPI_Op op, int root, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = rooted(comm, root);
+        const communicator& on = communicator_of(comm);
+        if (on.inter()) {
+            reduce_across(on, sendbuf, recvbuf, count, type, op, root);
+            return;
+        }
+        group& in = *on.all;
         reducer combine(op, type_of(type));
-        const payload values = in.rank == root ? accumulator(sendbuf, recvbuf, count, type)
-                                               : operand(buffer_of(sendbuf, count, type));
+        const payload values = in.rank == root_of(on, root)
+                                   ? accumulator(sendbuf, recvbuf, count, type)
+                                   : operand(buffer_of(sendbuf, count, type));
         check(in.reduce(root, values.range(), combine.erased()));
         if (in.rank == root) {
             values.store();
@@ -85,10 +155,17 @@ MPI_FUNCTION(MPI_Reduce)(const void* sendbuf, void* recvbuf, int count, MPI_Data
 MPI_FUNCTION(MPI_Allreduce)(const void* sendbuf, void* recvbuf, int count, MPI_Datatype type,
                             MPI_Op op, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = *intracommunicator_of(comm).all;
+        const communicator& on = communicator_of(comm);
         reducer combine(op, type_of(type));
+        if (on.inter()) {
+            reduce_and_share(
+                on, combine, buffer_of(sendbuf, count, type),
+                [](segment total, int /*member*/) { return total; },
+                buffer_of(recvbuf, count, type));
+            return;
+        }
         const payload total = accumulator(sendbuf, recvbuf, count, type);
-        check(in.allreduce(total.range(), combine.erased()));
+        check(on.all->allreduce(total.range(), combine.erased()));
         total.store();
     });
 }
@@ -96,16 +173,16 @@ MPI_FUNCTION(MPI_Allreduce)(const void* sendbuf, void* recvbuf, int count, MPI_D
 MPI_FUNCTION(MPI_Reduce_scatter)(const void* sendbuf, void* recvbuf, const int counts[],
                                  MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = *intracommunicator_of(comm).all;
-        reduce_scatter(in, sendbuf, recvbuf, given(counts, in.size), type, op);
+        const communicator& on = communicator_of(comm);
+        reduce_scatter(on, sendbuf, recvbuf, given(counts, on.size), type, op);
     });
 }
 
 MPI_FUNCTION(MPI_Reduce_scatter_block)(const void* sendbuf, void* recvbuf, int count,
                                        MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
     return guarded(comm, [&] {
-        group& in = *intracommunicator_of(comm).all;
-        reduce_scatter(in, sendbuf, recvbuf, std::vector(in.size, count), type, op);
+        const communicator& on = communicator_of(comm);
+        reduce_scatter(on, sendbuf, recvbuf, std::vector(on.size, count), type, op);
     });
 }
 

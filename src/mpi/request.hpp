@@ -28,7 +28,7 @@ public:
         return work.error == error::peer_lost;
     }
 
-    virtual void cancel() { work.cancel(); }
+    virtual void cancel() { work.cancel_in(*on); }
     virtual void start() { fail(MPI_ERR_REQUEST, "the request is not persistent"); }
 
     /// Ends it after its report: destroys it, or leaves it to be started again.

@@ -54,7 +54,8 @@ MPI_Comm with_grid(MPI_Comm made, grid shape) {
     return made;
 }
 
-/// Finds the factors of a number, largest first, that lie closest together.
+/// Finds the factors of a number, largest first, that lie closest together. Of two with the same
+/// spread, the one whose small factors are larger wins.
 class factoriser {
 public:
     factoriser(int product, std::size_t count) : trial_(count, 1) {
@@ -71,10 +72,17 @@ public:
     std::vector<int> best;
 
 private:
+    [[nodiscard]] bool beats_best() const {
+        const int gain = (best.front() - best.back()) - (trial_.front() - trial_.back());
+        return gain != 0 ? gain > 0
+                         : std::lexicographical_compare(best.rbegin(), best.rend(), trial_.rbegin(),
+                                                        trial_.rend());
+    }
+
     void search(std::size_t at, int left, int most) {
         if (left == 1) {
             std::fill(trial_.begin() + static_cast<std::ptrdiff_t>(at), trial_.end(), 1);
-            if (best.empty() || trial_.front() - trial_.back() < best.front() - best.back()) {
+            if (best.empty() || beats_best()) {
                 best = trial_;
             }
             return;

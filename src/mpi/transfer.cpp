@@ -1,6 +1,6 @@
 #include "mpi/transfer.hpp"
 
-#include <algorithm>
+#include <array>
 
 namespace millrace::detail::mpi {
 
@@ -18,6 +18,22 @@ void transfer::probe(const envelope& from, bool claim) {
     } else {
         from.on.all->await_message(begin(), from.peer, from.tags);
     }
+}
+
+void transfer::cancel_in(const communicator& on) {
+    const bool to_itself = !done() && sends() && peer_ == on.all->rank;
+    cancel();  // From here on a thread that waits for it may destroy it.
+    if (!to_itself) {
+        return;
+    }
+    // Frames keep their order, so once a later message has had its answer, so has the withdrawal.
+    // The limit is for a process so full of its own unmatched messages that it can send no more.
+    transfer in;
+    transfer out;
+    const std::uint64_t tag = private_tag();
+    live.alone->receive(in.begin(), 0, tag, {}, by_default);
+    live.alone->send(out.begin(), 0, tag, {}, synchronously);
+    drive_until_any(std::array<request_base*, 1>{&out}, std::chrono::seconds(5));
 }
 
 bool transfer::cancelled() const noexcept {

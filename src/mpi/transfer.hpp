@@ -116,6 +116,9 @@ public:
         }
     }
 
+    /// `MPI_Cancel`. A send to this process itself has had its answer when this returns.
+    void cancel_in(const communicator& on);
+
     void wait() noexcept {
         if (!done()) {
             request_base* const self = this;

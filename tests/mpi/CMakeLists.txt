@@ -4,7 +4,8 @@ endif()
 
 find_path(MILLRACE_MPICH_PREFIX include/mpi_abi.h DOC "An MPICH 5, to check mpi.h against")
 
-add_executable(mpi_suite main.c point_to_point.c datatypes.c collectives.c communicators.c)
+add_executable(mpi_suite main.c point_to_point.c datatypes.c collectives.c communicators.c
+               intercommunicators.c)
 add_executable(mpi_failures failures.c)
 target_link_libraries(mpi_suite PRIVATE millrace::mpi Threads::Threads)
 target_link_libraries(mpi_failures PRIVATE millrace::mpi)

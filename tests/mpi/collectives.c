@@ -175,11 +175,15 @@ static void reductions_combine_in_rank_order(void) {
     }
     in[1] = -1;
     MPI_Allreduce(out, in, size, element, op, WORLD);
-    CHECK(in[0] == 0 && in[2] == size - 1);
+    for (int each = 0; each < size; ++each) {
+        CHECK(in[3 * each] == each * 100 && in[3 * each + 2] == each * 100 + size - 1);
+    }
+    in[0] = in[2] = -1;
     MPI_Scan(out, in, 1, element, op, WORLD);
     CHECK(in[0] == 0 && in[2] == rank);
+    in[0] = in[2] = -1;
     MPI_Exscan(out, in, 1, element, op, WORLD);
-    CHECK(in[0] == 0 && in[2] == (rank != 0 ? rank - 1 : 0));
+    CHECK(in[0] == (rank != 0 ? 0 : -1) && in[2] == rank - 1);
     MPI_Reduce_scatter_block(out, in, 1, element, op, WORLD);
     CHECK(in[0] == rank * 100 && in[2] == rank * 100 + size - 1 && in[1] == -1);
     MPI_Reduce(rank == size / 2 ? MPI_IN_PLACE : out, out, 1, element, op, size / 2, WORLD);

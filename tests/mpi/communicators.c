@@ -90,22 +90,20 @@ static void an_intercommunicator_addresses_the_other_side(void) {
     MPI_Status status;
     int others, received;
     MPI_Comm_split(WORLD, rank % 2, 0, &side);
-    if (size > 1) {
-        MPI_Intercomm_create(side, 0, WORLD, 1 - rank % 2, 0, &bridge);
-        MPI_Comm_remote_size(bridge, &others);
-        CHECK(others == (size + rank % 2) / 2);
-        if ((rank ^ 1) < size) {
-            MPI_Sendrecv(&rank, 1, MPI_INT, rank / 2, 0, &received, 1, MPI_INT, MPI_ANY_SOURCE, 0,
-                         bridge, &status);
-            CHECK(received == (rank ^ 1) && status.MPI_SOURCE == rank / 2);
-        }
-        MPI_Comm_split(bridge, 0, -rank, &reversed);
-        MPI_Intercomm_merge(reversed, rank % 2 == 0, &merged);
-        CHECK(rank_in(merged) == (rank % 2 ? size / 2 : size) - 1 - rank / 2);
-        MPI_Comm_free(&merged);
-        MPI_Comm_free(&reversed);
-        MPI_Comm_free(&bridge);
+    MPI_Intercomm_create(side, 0, WORLD, 1 - rank % 2, 0, &bridge);
+    MPI_Comm_remote_size(bridge, &others);
+    CHECK(others == (size + rank % 2) / 2);
+    if ((rank ^ 1) < size) {
+        MPI_Sendrecv(&rank, 1, MPI_INT, rank / 2, 0, &received, 1, MPI_INT, MPI_ANY_SOURCE, 0,
+                     bridge, &status);
+        CHECK(received == (rank ^ 1) && status.MPI_SOURCE == rank / 2);
     }
+    MPI_Comm_split(bridge, 0, -rank, &reversed);
+    MPI_Intercomm_merge(reversed, rank % 2 == 0, &merged);
+    CHECK(rank_in(merged) == (rank % 2 ? size / 2 : size) - 1 - rank / 2);
+    MPI_Comm_free(&merged);
+    MPI_Comm_free(&reversed);
+    MPI_Comm_free(&bridge);
     MPI_Comm_free(&side);
 }
 
@@ -114,8 +112,16 @@ static void dimensions_are_as_even_as_they_can_be(void) {
     MPI_Dims_create(360, 3, cube);
     MPI_Dims_create(72, 2, plane);
     MPI_Dims_create(21, 3, fixed);
-    CHECK(cube[0] == 9 && cube[1] == 8 && cube[2] == 5 && plane[0] == 9 && plane[1] == 8);
+    CHECK(cube[0] == 10 && cube[1] == 6 && cube[2] == 6 && plane[0] == 9 && plane[1] == 8);
     CHECK(fixed[0] == 7 && fixed[1] == 3 && fixed[2] == 1);
+}
+
+static void of_equally_spread_dimensions_the_small_ones_are_largest(void) {
+    int three[] = {0, 0, 0}, five[] = {0, 0, 0, 0, 0};
+    MPI_Dims_create(5040, 3, three);               /* Not 20, 18, 14. */
+    MPI_Dims_create(59 * 14 * 9 * 8 * 7, 5, five); /* Not 59, 12, 12, 7, 7. */
+    CHECK(three[0] == 21 && three[1] == 16 && three[2] == 15);
+    CHECK(five[0] == 59 && five[1] == 14 && five[2] == 9 && five[3] == 8 && five[4] == 7);
 }
 
 static void a_grid_wraps_only_where_it_is_periodic(void) {
@@ -141,7 +147,10 @@ void test_communicators(void) {
     RUN(a_split_orders_by_key_and_leaves_out_the_undefined);
     RUN(a_duplicate_has_the_attributes_and_none_of_the_messages);
     RUN(a_group_makes_a_communicator_with_or_without_the_others);
-    RUN(an_intercommunicator_addresses_the_other_side);
+    if (size > 1) {
+        RUN(an_intercommunicator_addresses_the_other_side);
+    }
     RUN(dimensions_are_as_even_as_they_can_be);
+    RUN(of_equally_spread_dimensions_the_small_ones_are_largest);
     RUN(a_grid_wraps_only_where_it_is_periodic);
 }

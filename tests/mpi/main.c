@@ -6,6 +6,7 @@ void test_point_to_point(void);
 void test_datatypes(void);
 void test_collectives(void);
 void test_communicators(void);
+void test_intercommunicators(void);
 
 static int profiled_barriers;
 
@@ -53,6 +54,34 @@ static void an_info_object_keeps_its_keys(void) {
     MPI_Info_free(&copy);
 }
 
+static void info_keys_are_numbered_in_the_order_in_which_they_were_set(void) {
+    const char* const keys[] = {"c", "gone", "a", "b", "c"};
+    char key[MPI_MAX_INFO_KEY];
+    int count;
+    MPI_Info info;
+    MPI_Info_create(&info);
+    for (int each = 0; each < 5; ++each) {
+        MPI_Info_set(info, keys[each], "value");
+    }
+    MPI_Info_delete(info, "gone");
+    MPI_Info_get_nkeys(info, &count);
+    CHECK(count == 3);
+    for (int each = 0; each < 3; ++each) {
+        MPI_Info_get_nthkey(info, each, key);
+        CHECK(key[0] == "cab"[each]);
+    }
+    MPI_Info_free(&info);
+}
+
+static void the_null_handles_have_names(void) {
+    char name[MPI_MAX_OBJECT_NAME];
+    int length;
+    MPI_Comm_get_name(MPI_COMM_NULL, name, &length);
+    CHECK(strcmp(name, "MPI_COMM_NULL") == 0 && length == 13);
+    MPI_Type_get_name(MPI_DATATYPE_NULL, name, &length);
+    CHECK(strcmp(name, "MPI_DATATYPE_NULL") == 0 && length == 17);
+}
+
 enum { farewell_size = 1 << 20 };
 static char farewell[farewell_size];
 
@@ -83,10 +112,13 @@ int main(void) {
     RUN(a_profiler_sees_the_calls_that_it_defines);
     RUN(the_environment_describes_itself);
     RUN(an_info_object_keeps_its_keys);
+    RUN(info_keys_are_numbered_in_the_order_in_which_they_were_set);
+    RUN(the_null_handles_have_names);
     test_point_to_point();
     test_datatypes();
     test_collectives();
     test_communicators();
+    test_intercommunicators();
     leave_sends_behind();
     MPI_Finalize();
     MPI_Finalized(&flag);

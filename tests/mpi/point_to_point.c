@@ -84,6 +84,81 @@ static void a_synchronous_send_waits_for_its_receive_and_can_be_cancelled(void) 
     CHECK(!flag);
 }
 
+/* Each way to ask is asked once. */
+static int is_done(MPI_Request* request, int way, MPI_Status* status) {
+    int done = 0, index;
+    if (way == 0) {
+        MPI_Request_get_status(*request, &done, status);
+    } else if (way == 1) {
+        MPI_Test(request, &done, status);
+    } else if (way == 2) {
+        MPI_Testall(1, request, &done, status);
+    } else if (way == 3) {
+        MPI_Testany(1, request, &index, &done, status);
+    } else {
+        MPI_Testsome(1, request, &done, &index, status);
+    }
+    return done;
+}
+
+static void a_send_to_oneself_is_cancelled_at_once(void) {
+    for (int way = 0; way < 200; ++way) {
+        MPI_Request request;
+        MPI_Status status;
+        int flag;
+        if (way / 5 % 2) {
+            MPI_Issend(sent, 1, MPI_INT, rank, 0, WORLD, &request);
+        } else {
+            MPI_Send_init(sent, large, MPI_INT, rank, 0, WORLD, &request);
+            MPI_Start(&request);
+        }
+        if (way / 10 % 2) {
+            MPI_Probe(rank, 0, WORLD, &status);
+        }
+        MPI_Cancel(&request);
+        CHECK(is_done(&request, way % 5, &status));
+        MPI_Test_cancelled(&status, &flag);
+        CHECK(flag);
+        MPI_Iprobe(rank, 0, WORLD, &flag, &status);
+        CHECK(!flag);
+        if (request != MPI_REQUEST_NULL) {
+            MPI_Request_free(&request);
+        }
+    }
+}
+
+static void a_send_to_oneself_that_a_probe_has_claimed_is_not_cancelled(void) {
+    MPI_Request request;
+    MPI_Message message;
+    MPI_Status status;
+    int flag;
+    fill(sent, 9, rank);
+    MPI_Issend(sent, 9, MPI_INT, rank, 0, WORLD, &request);
+    MPI_Mprobe(rank, 0, WORLD, &message, &status);
+    MPI_Cancel(&request);
+    MPI_Mrecv(received, 9, MPI_INT, &message, &status);
+    MPI_Wait(&request, &status);
+    MPI_Test_cancelled(&status, &flag);
+    CHECK(!flag && holds(received, 9, rank));
+}
+
+/* Programs test such a receive once, and then free its buffer without a look at the answer. */
+static void a_claimed_message_from_oneself_is_received_at_once(void) {
+    for (int way = 0; way < 20; ++way) {
+        const int count = way / 5 % 2 ? large : 9;
+        MPI_Request requests[2];
+        MPI_Message message;
+        MPI_Status status;
+        fill(sent, count, way);
+        MPI_Issend(sent, count, MPI_INT, rank, 0, WORLD, &requests[0]);
+        MPI_Mprobe(way / 10 ? MPI_ANY_SOURCE : rank, 0, WORLD, &message, &status);
+        MPI_Imrecv(received, count, MPI_INT, &message, &requests[1]);
+        CHECK(is_done(&requests[1], way % 5, &status));
+        CHECK(count_of(&status) == count && holds(received, count, way));
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    }
+}
+
 static void a_persistent_request_reads_its_buffer_at_each_start(void) {
     MPI_Request requests[2];
     MPI_Recv_init(received, 9, MPI_INT, previous, 0, WORLD, &requests[0]);
@@ -242,7 +317,7 @@ static void threads_send_and_receive_at_once(void) {
     MPI_Comm copy;
     MPI_Comm_dup(WORLD, &copy);
     for (int each = 0; each < 3; ++each) {
-        pthread_create(&threads[each], NULL, circulate, copy);
+        CHECK(pthread_create(&threads[each], NULL, circulate, copy) == 0);
     }
     for (int each = 0; each < 3; ++each) {
         pthread_join(threads[each], NULL);
@@ -277,7 +352,7 @@ static void another_thread_completes_a_generalized_request(void) {
     int calls = 0;
     MPI_Grequest_start(answer, release, withdraw, &calls, &request);
     MPI_Cancel(&request);
-    pthread_create(&thread, NULL, complete, request);
+    CHECK(pthread_create(&thread, NULL, complete, request) == 0);
     MPI_Wait(&request, &status);
     pthread_join(thread, NULL);
     CHECK(calls == 111 && count_of(&status) == 42);
@@ -287,6 +362,9 @@ void test_point_to_point(void) {
     find_place();
     RUN(every_mode_and_form_of_send_delivers);
     RUN(a_synchronous_send_waits_for_its_receive_and_can_be_cancelled);
+    RUN(a_send_to_oneself_is_cancelled_at_once);
+    RUN(a_send_to_oneself_that_a_probe_has_claimed_is_not_cancelled);
+    RUN(a_claimed_message_from_oneself_is_received_at_once);
     RUN(a_persistent_request_reads_its_buffer_at_each_start);
     RUN(the_replace_forms_send_what_the_buffer_held);
     RUN(nothing_comes_from_proc_null);

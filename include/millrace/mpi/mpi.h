@@ -146,6 +146,7 @@ typedef int MPI_Grequest_cancel_function(void* extra, int complete);
 #define MPI_ANY_SOURCE (-1)
 #define MPI_ANY_TAG (-2)
 #define MPI_PROC_NULL (-3)
+#define MPI_ROOT (-4)
 #define MPI_UNDEFINED (-32766)
 #define MPI_BOTTOM ((void*)0)
 #define MPI_IN_PLACE ((void*)1)
@@ -289,7 +290,6 @@ typedef struct MPI_ABI_Win* MPI_Win;
 #define MPI_NO_OP ((MPI_Op)0x3d)
 #define MPI_UNWEIGHTED ((int*)10)
 #define MPI_WEIGHTS_EMPTY ((int*)11)
-#define MPI_ROOT (-4)
 #define MPI_LOCK_EXCLUSIVE 301
 #define MPI_LOCK_SHARED 302
 #define MPI_MODE_NOCHECK 1024
