@@ -84,15 +84,21 @@ void device_memory_takes_part_in_collectives() {
     const device_ints all(size, -size);
     MPI_Allgather(own.data(), 1, MPI_INT, all.data(), 1, MPI_INT, WORLD);
     MPI_Allreduce(MPI_IN_PLACE, all.data(), size, MPI_INT, MPI_SUM, WORLD);
-    CHECK(all.read().back() == (size - 1) * size);
+    const std::vector<int> sums = all.read();
+    for (int each = 0; each < size; ++each) {
+        CHECK(sums[each] == each * size);
+    }
 }
 
 }  // namespace
 
 int main(int count, char** arguments) {
-    const bool real = count == 2 && arguments[1] == std::string_view("real");
+    CHECK(count == 2);
+    const bool real = arguments[1] == std::string_view("real");
+    CHECK(real || arguments[1] == std::string_view("simulated"));
     memory = real ? millrace::test::gpu_memory() : millrace::test::simulated_memory();
     if (!memory) {
+        CHECK(real);
         puts("skipped: there is no GPU");
         return 77;
     }
