@@ -1,13 +1,16 @@
 #include "connect/interfaces.hpp"
 
 #include <ifaddrs.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 #include <net/if.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <map>
 #include <memory>
-#include <tuple>
 
 #include "base/error.hpp"
 #include "base/unique_fd.hpp"
@@ -34,9 +37,21 @@ bool is_link_local(const ip_address& address) {
     return host.starts_with("fe80:") || host.starts_with("169.254.");
 }
 
-/// Bridges for containers and guests have the same private address on every host.
-bool is_private_bridge(std::string_view name) {
-    return name.starts_with("docker") || name.starts_with("virbr") || name.starts_with("br-");
+bool is_bridge(const unique_fd& socket, std::string_view name) {
+    ethtool_drvinfo about{};
+    about.cmd = ETHTOOL_GDRVINFO;
+    ifreq request{};
+    name.copy(std::begin(request.ifr_name), sizeof request.ifr_name - 1);
+    request.ifr_data = reinterpret_cast<char*>(&about);
+    return ::ioctl(socket.get(), SIOCETHTOOL, &request) == 0 &&
+           std::string_view(std::begin(about.driver)) == "bridge";
+}
+
+/// A bridge may hold the host's own link, but those for containers and guests lead nowhere else.
+bool is_named_for_guests(std::string_view name) {
+    constexpr std::array starts{"br-", "cni", "docker", "lxcbr", "lxdbr", "podman", "virbr"};
+    return std::ranges::any_of(starts,
+                               [name](const char* start) { return name.starts_with(start); });
 }
 
 /// Connecting a datagram socket sends nothing: it only picks the route.
@@ -60,20 +75,23 @@ std::vector<interface_address> list_interfaces(error_code& ec) {
     ec.clear();
     const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
     const std::string usual = default_route_interface();
+    const unique_fd any_socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     std::vector<interface_address> all;
     for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
         const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
         if ((family == AF_INET || family == AF_INET6) && (entry->ifa_flags & IFF_UP) != 0) {
             all.push_back({entry->ifa_name, ip_address(entry->ifa_addr),
                            (entry->ifa_flags & IFF_LOOPBACK) != 0,
-                           (entry->ifa_flags & IFF_RUNNING) != 0, usual == entry->ifa_name});
+                           (entry->ifa_flags & IFF_RUNNING) != 0, usual == entry->ifa_name,
+                           is_bridge(any_socket, entry->ifa_name)});
         }
     }
     return all;
 }
 
-ip_address choose_interface(std::vector<interface_address> all, std::string_view wanted, int family,
-                            error_code& ec) {
+std::vector<interface_address> rank_interfaces(std::vector<interface_address> all,
+                                               std::string_view wanted, int family,
+                                               error_code& ec) {
     std::erase_if(all, [family](const interface_address& one) {
         return family == AF_INET && one.address.family() != AF_INET;
     });
@@ -96,14 +114,23 @@ ip_address choose_interface(std::vector<interface_address> all, std::string_view
         return {};
     }
     ec.clear();
-    return std::ranges::min_element(all, {},
-                                    [family](const interface_address& one) {
-                                        return std::tuple(!one.running, is_link_local(one.address),
-                                                          one.loopback, !one.default_route,
-                                                          is_private_bridge(one.name),
-                                                          one.address.family() != family);
-                                    })
-        ->address;
+    const int preferred = family == AF_INET6 ? AF_INET6 : AF_INET;
+    // Equals keep the kernel's order.
+    std::multimap<std::array<bool, 7>, interface_address> by_drawbacks;
+    for (const interface_address& one : all) {
+        by_drawbacks.emplace(std::array{!one.running, is_link_local(one.address), one.loopback,
+                                        !one.default_route, is_named_for_guests(one.name),
+                                        one.bridge, one.address.family() != preferred},
+                             one);
+    }
+    std::ranges::transform(by_drawbacks, all.begin(), [](const auto& each) { return each.second; });
+    return all;
+}
+
+ip_address choose_interface(std::vector<interface_address> all, std::string_view wanted, int family,
+                            error_code& ec) {
+    all = rank_interfaces(std::move(all), wanted, family, ec);
+    return ec ? ip_address() : all.front().address;
 }
 
 ip_address local_address_towards(const std::string& host, error_code& ec) {

@@ -16,12 +16,18 @@ struct interface_address {
     bool loopback = false;
     bool running = false;  ///< It has a carrier.
     bool default_route = false;
+    bool bridge = false;
 };
 
 std::vector<interface_address> list_interfaces(error_code& ec);
 
-/// The address by which other hosts can best reach a wildcard listener of `family`, where AF_INET6
-/// covers both. `wanted` is `settings::interface`, and one that is not in the list is an error.
+/// The addresses that `wanted` allows, led by those at which other hosts most likely reach this
+/// one. `wanted` is `settings::interface`, and one that is not in the list is an error. AF_INET
+/// leaves IPv6 out, AF_INET6 prefers it, and AF_UNSPEC prefers IPv4.
+std::vector<interface_address> rank_interfaces(std::vector<interface_address> all,
+                                               std::string_view wanted, int family, error_code& ec);
+
+/// The first of those, which a wildcard listener of `family` advertises.
 ip_address choose_interface(std::vector<interface_address> all, std::string_view wanted, int family,
                             error_code& ec);
 

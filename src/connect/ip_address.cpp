@@ -94,6 +94,10 @@ bool ip_address::is_wildcard() const {
     return host() == (family() == AF_INET6 ? "::" : "0.0.0.0");
 }
 
+bool ip_address::is_loopback() const {
+    return host().starts_with("127.") || host() == "::1";
+}
+
 std::string ip_address::text(transport scheme) const {
     return format_address({scheme, host(), port()});
 }

@@ -33,6 +33,7 @@ public:
     [[nodiscard]] std::uint16_t port() const noexcept;
     [[nodiscard]] ip_address with_port(std::uint16_t port) const noexcept;
     [[nodiscard]] bool is_wildcard() const;
+    [[nodiscard]] bool is_loopback() const;
 
     /// What `parse_address` reads.
     [[nodiscard]] std::string text(transport scheme = transport::automatic) const;
