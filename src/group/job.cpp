@@ -3,6 +3,8 @@
 #include <sstream>
 #include <unordered_map>
 
+#include "connect/address.hpp"
+#include "group/job_key.hpp"
 #include "group/placement.hpp"
 #include "group/spaces.hpp"
 
@@ -75,50 +77,79 @@ error_code job::start() {
         hosts = {0};
         return {};
     }
-    ec = meet(new_spaces(*owner));
-    return ec ? ec : close_ring();
+    ec = launcher_->convene();
+    ec = ec ? ec : meet();
+    launcher_->adjourn();
+    return ec;
 }
 
-error_code job::meet(std::uint32_t space) {
+// A step that fails on this rank alone still goes on to the next exchange, which tells the others.
+error_code job::meet() {
     error_code ec;
-    const std::string wanted = choose_listen_address(*launcher_, owner->limits, ec);
+    const std::string key = agree_on_key(*launcher_, owner->limits.key, ec);
+    const placement place = place_rank(*launcher_, owner->limits, ec);
+    const std::string card = ec ? "" : open_door(place.host, key, ec);
+    const std::vector<std::string> cards = launcher_->share(card, ec);
+    const std::vector<rank_address> addresses = read_cards(cards, ec);
     if (ec) {
         return ec;
     }
-    std::string address;
+    {
+        const driver::session held(owner->drive);
+        ranks->set_addresses(addresses, key);
+        ranks->reach((rank + 1) % launcher_->size);
+        ranks->reach((rank + launcher_->size - 1) % launcher_->size);
+    }
+    ec = close_ring();
+    if (!place.one_network) {
+        // A rank that takes part in this exchange has not died, whatever a dial to it suggested.
+        ec = ec == error::peer_lost ? unreachable_neighbour(addresses) : ec;
+        launcher_->share("", ec);
+    }
+    return ec ? ec : launcher_->conclude(place.host, key);
+}
+
+std::string job::open_door(const std::string& host, const std::string& key, error_code& ec) {
     const auto accepted = [in = owner.get(), to = ranks](established made) {
         const driver::session held(in->drive);
         to->on_accepted(std::move(made));
     };
     const greeting own = ranks->own_greeting();
-    listener_ =
-        owner->listen(wanted, owner->limits.key, [own] { return own; }, accepted, address, ec);
-    if (ec) {
-        return ec;
-    }
-    const std::vector<std::string> cards =
-        launcher_->exchange(concat(space, ' ', host_identity(), ' ', address, ' ', own.door), ec);
-    launcher_->adjourn();
-    if (ec) {
-        return ec;
-    }
+    std::string address;
+    listener_ = owner->listen(
+        format_address({transport::automatic, host, 0}), key, [own] { return own; }, accepted,
+        address, ec);
+    return concat(new_spaces(*owner), ' ', host_identity(), ' ', address, ' ', own.door);
+}
+
+std::vector<rank_address> job::read_cards(const std::vector<std::string>& cards, error_code& ec) {
     std::vector<rank_address> addresses;
     std::unordered_map<std::string, int> first_on_host;
-    for (int each = 0; each < launcher_->size; ++each) {
-        std::istringstream card(each < std::ssize(cards) ? cards[each] : "");
+    for (int each = 0; each < std::ssize(cards) && !ec; ++each) {
+        std::istringstream card(cards[each]);
+        std::uint32_t space = 0;
         std::string host;
         rank_address& where = addresses.emplace_back();
         if (!(card >> space >> host >> where.text >> where.door) || space == 0 || space % 2 != 0) {
-            return make_error(error::startup_failed, "rank ", each, " sent a malformed address");
+            ec = make_error(error::startup_failed, "rank ", each, " sent a malformed address");
         }
         world.push_back({each, space});
         hosts.push_back(first_on_host.try_emplace(host, each).first->second);
     }
+    return addresses;
+}
+
+error_code job::unreachable_neighbour(const std::vector<rank_address>& addresses) const {
+    const int next = (rank + 1) % launcher_->size;
     const driver::session held(owner->drive);
-    ranks->set_addresses(std::move(addresses), owner->limits.key);
-    ranks->reach((rank + 1) % launcher_->size);
-    ranks->reach((rank + launcher_->size - 1) % launcher_->size);
-    return {};
+    const connection* const peer = ranks->known(next);
+    const int other = peer != nullptr && peer->ending() && !peer->ever_heard()
+                          ? next
+                          : (rank + launcher_->size - 1) % launcher_->size;
+    return make_error(error::startup_failed, "rank ", rank, " at ", addresses[rank].text,
+                      " and rank ", other, " at ", addresses[other].text,
+                      " cannot connect; set MILLRACE_INTERFACE to an interface that joins their "
+                      "hosts, or let them through the firewall");
 }
 
 // Until its neighbours are connected a rank must not leave, or they would take it for dead.

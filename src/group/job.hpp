@@ -34,7 +34,13 @@ public:
 private:
     void on_death(engine& held, int world_rank, const error_code& why) noexcept override;
     error_code start();
-    error_code meet(std::uint32_t space);
+    error_code meet();
+
+    /// Starts listening, and returns this rank's card.
+    std::string open_door(const std::string& host, const std::string& key, error_code& ec);
+    std::vector<rank_address> read_cards(const std::vector<std::string>& cards, error_code& ec);
+    [[nodiscard]] error_code unreachable_neighbour(
+        const std::vector<rank_address>& addresses) const;
     error_code close_ring();
 
     std::unique_ptr<launcher> launcher_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <millrace/error.hpp>
 #include <string>
@@ -20,25 +21,42 @@ public:
     /// The launcher knows that every rank can reach every other on loopback.
     bool one_host = false;
 
+    /// The launcher has put a fresh key into each rank's environment.
+    bool makes_key = false;
+
     /// A name or address of rank 0's host, if the launcher has one.
     std::string first_host;
 
     /// Comes before the first exchange. Afterwards `first_host` is known to resolve.
     virtual error_code convene() = 0;
 
-    /// Gives every rank each rank's `card`, in rank order. It blocks until all have called it, or
-    /// fails after `settings::startup_timeout` naming those that have not. A card is one line.
-    virtual std::vector<std::string> exchange(const std::string& card, error_code& ec) = 0;
+    /// Gives every rank each rank's `card`, in rank order. A card is one line. A rank that comes
+    /// with an error in `ec` keeps it, and every other gets it, so that none is left waiting. After
+    /// any failure the result is empty, and so is that of each later call.
+    std::vector<std::string> share(const std::string& card, error_code& ec);
+
+    /// The job has started, with this key. The others reach this rank at `own_host`.
+    virtual error_code conclude(const std::string& /*own_host*/, const std::string& /*key*/) {
+        return {};
+    }
 
     /// There will be no more exchanges.
     virtual void adjourn() noexcept {}
 
     /// Another rank has died. The engine is held.
     virtual void note_death(int /*rank*/) noexcept {}
+
+private:
+    /// Gives `size` cards. It blocks until all ranks have called it, or fails after
+    /// `settings::startup_timeout` naming those that have not.
+    virtual std::vector<std::string> exchange(const std::string& card, error_code& ec) = 0;
+
+    error_code failure_;
 };
 
-/// The launcher that the environment names. Null with no error where there is none. A process may
-/// join again after its job has ended, as long as every rank does.
+/// The innermost launcher that the environment shows. Null with no error where there is none, or
+/// where a rank started this process. A process may join again after its job has ended, as long as
+/// every rank does.
 std::unique_ptr<launcher> find_launcher(const settings& limits, error_code& ec);
 
 // For the launchers themselves.
@@ -46,6 +64,16 @@ std::unique_ptr<launcher> find_launcher(const settings& limits, error_code& ec);
 std::unique_ptr<launcher> join_millrace_run(const settings& limits, error_code& ec);
 std::unique_ptr<launcher> join_by_variables(const settings& limits, error_code& ec);
 std::unique_ptr<launcher> join_pmix(const settings& limits, error_code& ec);
+
+/// A port that rank 0 opens for the ranks to meet at, and the key that they prove there.
+struct meeting_place {
+    std::string host;
+    std::uint16_t port = 0;
+    std::string key;
+};
+
+std::unique_ptr<launcher> join_at(const meeting_place& where, int rank, int size,
+                                  const settings& limits);
 
 /// Empty if it is not set.
 std::string variable(const char* name);

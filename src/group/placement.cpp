@@ -1,3 +1,6 @@
+// Each rank shares the addresses that it could listen on. One that is not on rank 0's host then
+// takes the address from which it routes to that host, and one that is takes the route back.
+
 #include "group/placement.hpp"
 
 #include <sys/stat.h>
@@ -6,11 +9,24 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <iterator>
+#include <map>
+#include <set>
+#include <sstream>
 
 #include "connect/interfaces.hpp"
 
 namespace millrace::detail {
 namespace {
+
+/// So many fit on a card.
+constexpr std::size_t most_offered = 16;
+
+/// What one rank has shared.
+struct rank_network {
+    std::string identity;
+    std::vector<std::string> hosts;  ///< The likeliest first.
+};
 
 /// The same for two processes exactly when they share a loopback interface.
 std::string network_identity() {
@@ -19,22 +35,73 @@ std::string network_identity() {
     return concat(host_identity(), '/', space.st_ino);
 }
 
-/// This rank's address as far as it can tell alone.
-ip_address first_guess(const launcher& job, const settings& limits, error_code& ec) {
+std::string own_card(const launcher& job, const settings& limits, error_code& ec) {
+    std::string card = network_identity();
     if (limits.interface.empty() && !job.first_host.empty() && job.rank != 0) {
-        return local_address_towards(job.first_host, ec);
+        return concat(card, ' ', local_address_towards(job.first_host, ec).host());
     }
     std::vector<interface_address> all = list_interfaces(ec);
-    if (ec) {
-        return {};
+    if (!ec) {
+        all = rank_interfaces(std::move(all), limits.interface, AF_UNSPEC, ec);
     }
-    const ip_address four = choose_interface(all, limits.interface, AF_INET, ec);
-    const bool usable = !ec && !four.host().starts_with("127.");
-    return usable ? four : choose_interface(std::move(all), limits.interface, AF_INET6, ec);
+    all.resize(std::min(all.size(), most_offered));
+    for (const interface_address& each : all) {
+        card += ' ' + each.address.host();
+    }
+    return card;
 }
 
-std::string_view network_of(std::string_view card) {
-    return card.substr(0, card.find(' '));
+rank_network read_card(const std::string& card) {
+    std::istringstream words(card);
+    rank_network read;
+    words >> read.identity;
+    read.hosts.assign(std::istream_iterator<std::string>(words), {});
+    return read;
+}
+
+/// The addresses that several hosts have, such as that of a bridge for containers.
+std::set<std::string> find_ambiguous(const std::vector<rank_network>& ranks) {
+    std::map<std::string, std::string> owners;
+    std::set<std::string> ambiguous;
+    for (const rank_network& each : ranks) {
+        // Without the host's name: containers may have their own, and share its interfaces.
+        const std::string owner = each.identity.substr(each.identity.find('/') + 1);
+        for (const std::string& host : each.hosts) {
+            if (owners.try_emplace(host, owner).first->second != owner) {
+                ambiguous.insert(host);
+            }
+        }
+    }
+    return ambiguous;
+}
+
+/// The address from which this host routes to one of `far`'s, or nothing.
+std::string route_to(const rank_network& far, const std::set<std::string>& ambiguous) {
+    const auto tells_a_host = [&ambiguous](const std::string& host) {
+        const std::optional<ip_address> address = ip_address::numeric(host, 0);
+        return address && !address->is_loopback() && !ambiguous.contains(host) &&
+               !host.starts_with("fe80:");
+    };
+    for (const std::string& host : far.hosts) {
+        if (tells_a_host(host)) {
+            error_code none;
+            std::string source = local_address_towards(host, none).host();
+            if (!none && tells_a_host(source)) {
+                return source;
+            }
+        }
+    }
+    return {};
+}
+
+error_code no_route(int from, std::ptrdiff_t to, const rank_network& far) {
+    std::string listing;
+    for (const std::string& host : far.hosts) {
+        listing += concat(listing.empty() ? "" : ", ", host);
+    }
+    return make_error(
+        error::startup_failed, "rank ", from, " has no route to the host of rank ", to,
+        "; set MILLRACE_INTERFACE to an interface that joins them (that host has ", listing, ')');
 }
 
 }  // namespace
@@ -47,34 +114,30 @@ std::string host_identity() {
     return concat(std::hash<std::string_view>{}(name.data()), '/', boot);
 }
 
-std::string choose_listen_address(launcher& job, const settings& limits, error_code& ec) {
-    constexpr const char* loopback = ":0";
-    ec = job.convene();
-    if (ec || job.one_host) {
-        return loopback;
-    }
-    const ip_address guess = first_guess(job, limits, ec);
-    if (ec) {
+placement place_rank(launcher& job, const settings& limits, error_code& ec) {
+    if (job.one_host) {
         return {};
     }
-    const std::vector<std::string> cards =
-        job.exchange(concat(network_identity(), ' ', guess.host()), ec);
-    if (ec) {
+    const std::string card = ec ? "" : own_card(job, limits, ec);
+    std::vector<rank_network> ranks;
+    std::ranges::transform(job.share(card, ec), std::back_inserter(ranks), read_card);
+    const auto stranger = std::ranges::find_if(ranks, [&ranks](const rank_network& each) {
+        return each.identity != ranks.front().identity;
+    });
+    if (stranger == ranks.end()) {
         return {};
-    }
-    const std::string_view first = network_of(cards.front());
-    const auto stranger = std::ranges::find_if(
-        cards, [first](const std::string& card) { return network_of(card) != first; });
-    if (stranger == cards.end()) {
-        return loopback;
     }
     // On rank 0's own host the route to it is loopback, so there the route back decides.
-    const bool with_first = network_of(cards[job.rank]) == first;
+    const bool with_first = ranks[job.rank].identity == ranks.front().identity;
     if (!limits.interface.empty() || (!with_first && !job.first_host.empty())) {
-        return guess.text();
+        return {read_card(card).hosts.front(), false};
     }
-    const std::string& far = with_first ? *stranger : cards.front();
-    return local_address_towards(far.substr(far.find(' ') + 1), ec).text();
+    const auto far = with_first ? stranger : ranks.begin();
+    std::string host = route_to(*far, find_ambiguous(ranks));
+    if (host.empty()) {
+        ec = no_route(job.rank, far - ranks.begin(), *far);
+    }
+    return {std::move(host), false};
 }
 
 }  // namespace millrace::detail

@@ -9,7 +9,12 @@ namespace millrace::detail {
 /// One word, the same for two processes exactly when they run on one kernel under one name.
 std::string host_identity();
 
-/// What this rank listens on, with port 0. Every rank calls it, since it may take an exchange.
-std::string choose_listen_address(launcher& job, const settings& limits, error_code& ec);
+struct placement {
+    std::string host = "127.0.0.1";  ///< What this rank listens on.
+    bool one_network = true;         ///< Every rank shares this one's loopback interface.
+};
+
+/// Every rank calls it, since it may take an exchange. An error in `ec` is passed on in that.
+placement place_rank(launcher& job, const settings& limits, error_code& ec);
 
 }  // namespace millrace::detail

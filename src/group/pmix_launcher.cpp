@@ -1,16 +1,14 @@
-// Start-up under a launcher that speaks PMIx. The library is loaded here, so that a program does
-// not need it elsewhere. Only its functions are used: its macros differ from version to version.
-
-#include <dlfcn.h>
-#include <pmix.h>
-#include <unistd.h>
+// Start-up under a launcher that speaks PMIx.
 
 #include <algorithm>
-#include <condition_variable>
+#include <array>
+#include <sstream>
 
-#include "base/blocked_signals.hpp"
+#include "base/unforked_fd.hpp"
+#include "connect/ip_address.hpp"
 #include "group/job_socket.hpp"
 #include "group/launcher.hpp"
+#include "group/pmix_session.hpp"
 
 namespace millrace::detail {
 namespace {
@@ -20,160 +18,73 @@ using namespace std::chrono_literals;
 /// After a timeout, how long the launcher has to say which ranks did arrive.
 constexpr auto time_for_roll_call = 2s;
 
-/// This process's one connection to the launcher. PMIx cannot reliably start twice, and `mpirun`
-/// fails a job whose ranks do not finish with it, so it lasts until the process exits.
-class pmix_session {
-public:
-    pmix_session() : problem(load() ? start() : missing()) {}
-    pmix_session(const pmix_session&) = delete;
-    pmix_session& operator=(const pmix_session&) = delete;
-
-    ~pmix_session() {
-        if (!problem && ::getpid() == process_) {
-            finalize_(nullptr, 0);
-        }
-    }
-
-    [[nodiscard]] pmix_proc_t process(pmix_rank_t rank) const noexcept {
-        pmix_proc_t named = self;
-        named.rank = rank;
-        return named;
-    }
-
-    /// Calls `use` with the value, if there is one.
-    template <class Use>
-    pmix_status_t look_up(pmix_rank_t rank, const char* key, Use use) const {
-        const pmix_proc_t whose = process(rank);
-        pmix_value_t* found = nullptr;
-        const pmix_status_t status = get_(&whose, key, nullptr, 0, &found);
-        if (status == PMIX_SUCCESS) {
-            const std::unique_ptr<void, void (*)(void*)> value(found, std::free);
-            const std::unique_ptr<void, void (*)(void*)> text(
-                found->type == PMIX_STRING ? found->data.string : nullptr, std::free);
-            use(*found);
-        }
-        return status;
-    }
-
-    [[nodiscard]] error_code failure(std::string_view doing, pmix_status_t status) const {
-        return make_error(error::startup_failed, "PMIx failed while ", doing, ": ",
-                          describe_(status));
-    }
-
-    decltype(&PMIx_Put) put = nullptr;
-    decltype(&PMIx_Commit) commit = nullptr;
-    decltype(&PMIx_Fence_nb) fence = nullptr;
-    decltype(&PMIx_Get_nb) get_later = nullptr;
-    pmix_proc_t self{};
-    std::atomic<int> exchanges{0};
-
-private:
-    bool load() noexcept {
-        // Its plug-ins look for its symbols globally.
-        constexpr int mode = RTLD_NOW | RTLD_GLOBAL;
-        void* library = ::dlopen("libpmix.so.2", mode);
-        if (library == nullptr) {
-            library = ::dlopen(MILLRACE_PMIX_FOLDER "/libpmix.so.2", mode);
-        }
-        const auto find = [library]<class Function>(Function& into, const char* name) {
-            into = reinterpret_cast<Function>(::dlsym(library, name));
-            return into != nullptr;
-        };
-        return library != nullptr && find(init_, "PMIx_Init") && find(finalize_, "PMIx_Finalize") &&
-               find(get_, "PMIx_Get") && find(describe_, "PMIx_Error_string") &&
-               find(put, "PMIx_Put") && find(commit, "PMIx_Commit") &&
-               find(fence, "PMIx_Fence_nb") && find(get_later, "PMIx_Get_nb");
-    }
-
-    static error_code missing() {
-        const char* const why = ::dlerror();  // NOLINT(concurrency-mt-unsafe): it is per thread.
-        return make_error(error::startup_failed,
-                          "the launcher speaks PMIx, but libpmix.so.2 cannot be loaded (",
-                          why != nullptr ? why : "", "); install it, or add it to LD_LIBRARY_PATH");
-    }
-
-    error_code start() {
-        const blocked_signals inherited;  // By the thread that PMIx starts.
-        const pmix_status_t status = init_(&self, nullptr, 0);
-        return status == PMIX_SUCCESS
-                   ? error_code{}
-                   : failure("reaching the launcher that PMIX_NAMESPACE comes from", status);
-    }
-
-    decltype(&PMIx_Init) init_ = nullptr;
-    decltype(&PMIx_Finalize) finalize_ = nullptr;
-    decltype(&PMIx_Get) get_ = nullptr;
-    decltype(&PMIx_Error_string) describe_ = nullptr;
-    pid_t process_ = ::getpid();
-
-public:
-    const error_code problem;  ///< Last, since its initialiser sets the rest.
+/// PMIx cannot reliably start twice, so a process's later jobs meet at a port of rank 0 instead.
+struct reunion {
+    meeting_place where;
+    int rank = 0;
+    int size = 1;
+    unforked_fd reservation;  ///< Rank 0's.
 };
 
-/// A call that PMIx answers on its own thread, perhaps long after the caller has given up. It holds
-/// the call's arguments, which PMIx does not copy.
-class pmix_call {
-public:
-    pmix_proc_t whom{};
-    pmix_info_t option{};
-    std::string key;
+/// Set once. It is never destroyed, since a job may start while the process exits.
+std::atomic<const reunion*> next_meeting{nullptr};
 
-    /// `begin` takes the callback's argument.
-    template <class Begin>
-    static void start(const std::shared_ptr<pmix_call>& call, Begin begin) {
-        call->keep_ = call;
-        if (const pmix_status_t status = begin(call.get()); status != PMIX_SUCCESS) {
-            on_answer(status == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : status, call.get());
-        }
+/// A socket that is bound and does not listen keeps the kernel from handing its port out, and lets
+/// a listener have it.
+std::uint16_t reserve_port(const std::string& host, unforked_fd& into, error_code& ec) {
+    const ip_address address = ip_address::numeric(host, 0).value_or(ip_address());
+    into = unforked_fd([&] { return ::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0); });
+    const int socket = into.get();
+    const int on = 1;
+    if (socket < 0 || ::bind(socket, address.data(), address.size()) != 0 ||
+        ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0) {
+        ec = system_failure(error::startup_failed, concat("reserving a port on ", host), errno);
+        return 0;
     }
-
-    static void on_answer(pmix_status_t status, void* argument) noexcept {
-        const auto call = std::move(static_cast<pmix_call*>(argument)->keep_);
-        const std::scoped_lock lock(call->mutex_);
-        call->status_ = status;
-        call->answered_.notify_one();
-    }
-
-    static void on_value(pmix_status_t status, pmix_value_t* /*value*/, void* argument) noexcept {
-        on_answer(status, argument);
-    }
-
-    pmix_status_t wait(time_point deadline) {
-        std::unique_lock lock(mutex_);
-        answered_.wait_until(lock, deadline, [this] { return status_.has_value(); });
-        return status_.value_or(PMIX_ERR_TIMEOUT);
-    }
-
-private:
-    std::shared_ptr<pmix_call> keep_;
-    std::mutex mutex_;
-    std::condition_variable answered_;
-    std::optional<pmix_status_t> status_;
-};
+    return ip_address::of_socket(socket).port();
+}
 
 class pmix_launcher final : public launcher {
 public:
     pmix_launcher(pmix_session& session, const settings& limits)
         : pmix_(session), limits_(limits) {}
 
-    error_code convene() override { return {}; }
+    // A script may run one program after another as this rank. PMIx keeps what the earlier ones
+    // published, and a value that is replaced may read as the old one or as none, so each program
+    // has a series of names of its own. No rank gets to a second exchange without this one.
+    error_code convene() override {
+        while (pmix_.exchanges == 0 && series_was_used()) {
+            ++pmix_.series;
+        }
+        return {};
+    }
+
+    error_code conclude(const std::string& own_host, const std::string& key) override {
+        error_code ec;
+        auto next = std::make_unique<reunion>();
+        next->rank = rank;
+        next->size = size;
+        next->where.key = key;
+        const std::string card =
+            rank == 0 ? concat(own_host, ' ', reserve_port(own_host, next->reservation, ec)) : "";
+        const std::vector<std::string> cards = share(card, ec);
+        if (!ec) {
+            std::istringstream(cards.front()) >> next->where.host >> next->where.port;
+            next_meeting = next.release();
+            pmix_.finish();
+        }
+        return ec;
+    }
 
     std::vector<std::string> exchange(const std::string& card, error_code& ec) override {
-        const std::string key = concat("millrace.card.", ++pmix_.exchanges);
-        if (const pmix_status_t status = publish(key, card); status != PMIX_SUCCESS) {
-            ec = pmix_.failure("publishing this rank's address", status);
-        } else {
-            ec = await_all(key);
-        }
+        const std::string key = key_of_exchange(++pmix_.exchanges);
+        const pmix_status_t published = publish(key, card);
+        ec = published == PMIX_SUCCESS ? await_all(key)
+                                       : pmix_.failure("publishing this rank's address", published);
         std::vector<std::string> cards(size);
         for (int each = 0; each < size && !ec; ++each) {
-            const pmix_status_t status =
-                pmix_.look_up(each, key.c_str(), [&](const pmix_value_t& value) {
-                    cards[each] = value.type == PMIX_STRING && value.data.string != nullptr
-                                      ? value.data.string
-                                      : "";
-                });
-            if (status != PMIX_SUCCESS) {
+            if (const pmix_status_t status = fetch(each, key, cards[each]);
+                status != PMIX_SUCCESS) {
                 ec = pmix_.failure(concat("fetching the address of rank ", each), status);
             }
         }
@@ -181,6 +92,32 @@ public:
     }
 
 private:
+    [[nodiscard]] std::string key_of_exchange(int number) const {
+        return concat("millrace.", pmix_.series.load(), '.', number);
+    }
+
+    pmix_status_t fetch(pmix_rank_t whose, const std::string& key, std::string& text) const {
+        return pmix_.look_up(whose, key.c_str(), [&text](const pmix_value_t& value) {
+            text =
+                value.type == PMIX_STRING && value.data.string != nullptr ? value.data.string : "";
+        });
+    }
+
+    /// It does not wait for that to happen.
+    [[nodiscard]] bool has_published(int whom, const std::string& key) const {
+        const pmix_info_t at_once = pmix_flag(PMIX_IMMEDIATE);
+        return pmix_.look_up(
+                   whom, key.c_str(), [](const auto& /*value*/) {}, &at_once) == PMIX_SUCCESS;
+    }
+
+    /// What an earlier program published on this host may be hidden, so this asks about enough
+    /// ranks that one is on another host, if the job has several.
+    [[nodiscard]] bool series_was_used() const {
+        return std::ranges::any_of(std::array{0, 1, size - 1}, [this](int whom) {
+            return whom != rank && has_published(whom, key_of_exchange(2));
+        });
+    }
+
     [[nodiscard]] pmix_status_t publish(const std::string& key, std::string card) const {
         pmix_value_t value{};
         value.type = PMIX_STRING;
@@ -189,14 +126,26 @@ private:
         return status == PMIX_SUCCESS ? pmix_.commit() : status;
     }
 
+    /// PMIx 4.2 may miscount a host's ranks once one has finished with it, and then ends a fence of
+    /// "all" without the last. So they are listed wherever an earlier program may have run.
+    [[nodiscard]] std::vector<pmix_proc_t> everyone() const {
+        if (pmix_.series == 0 && pmix_.count(PMIX_LOCAL_SIZE) != size) {
+            return {pmix_.process(PMIX_RANK_WILDCARD)};
+        }
+        std::vector<pmix_proc_t> listed(size);
+        for (int each = 0; each < size; ++each) {
+            listed[each] = pmix_.process(each);
+        }
+        return listed;
+    }
+
     error_code await_all(const std::string& key) {
         const auto call = std::make_shared<pmix_call>();
-        call->whom = pmix_.process(PMIX_RANK_WILDCARD);
-        std::ranges::copy(std::string_view(PMIX_COLLECT_DATA), std::begin(call->option.key));
-        call->option.value.type = PMIX_BOOL;
-        call->option.value.data.flag = true;
+        call->whom = everyone();
+        call->option = pmix_flag(PMIX_COLLECT_DATA);
         pmix_call::start(call, [&](void* argument) {
-            return pmix_.fence(&call->whom, 1, &call->option, 1, pmix_call::on_answer, argument);
+            return pmix_.fence(call->whom.data(), call->whom.size(), &call->option, 1,
+                               pmix_call::on_answer, argument);
         });
         const pmix_status_t status = call->wait(startup_deadline(limits_));
         if (status == PMIX_SUCCESS) {
@@ -217,10 +166,10 @@ private:
         std::vector<std::shared_ptr<pmix_call>> calls;
         for (int each = 0; each < size; ++each) {
             const auto& call = calls.emplace_back(std::make_shared<pmix_call>());
-            call->whom = pmix_.process(each);
+            call->whom = {pmix_.process(each)};
             call->key = key;
             pmix_call::start(call, [&](void* argument) {
-                return pmix_.get_later(&call->whom, call->key.c_str(), nullptr, 0,
+                return pmix_.get_later(call->whom.data(), call->key.c_str(), nullptr, 0,
                                        pmix_call::on_value, argument);
             });
         }
@@ -241,24 +190,23 @@ private:
 }  // namespace
 
 std::unique_ptr<launcher> join_pmix(const settings& limits, error_code& ec) {
+    if (const reunion* const next = next_meeting) {
+        return join_at(next->where, next->rank, next->size, limits);
+    }
     static pmix_session session;
     ec = session.problem;
     if (ec) {
         return nullptr;
     }
-    const auto count = [](const char* key) {
-        int number = 0;
-        session.look_up(PMIX_RANK_WILDCARD, key, [&number](const pmix_value_t& value) {
-            number = value.type == PMIX_UINT32 ? static_cast<int>(value.data.uint32) : 0;
-        });
-        return number;
-    };
     auto made = std::make_unique<pmix_launcher>(session, limits);
     made->rank = static_cast<int>(session.self.rank);
-    made->size = count(PMIX_JOB_SIZE);
+    made->size = session.count(PMIX_JOB_SIZE);
     if (made->rank < 0 || made->rank >= made->size) {
         ec = make_error(error::startup_failed, "PMIx says that this is rank ", made->rank,
                         " of a job of ", made->size);
+    } else if (made->size == 1) {
+        next_meeting = new reunion;
+        session.finish();
     }
     return made;
 }

@@ -4,7 +4,7 @@
 #include <array>
 #include <charconv>
 
-#include "base/unique_fd.hpp"
+#include "base/unforked_fd.hpp"
 #include "group/job_socket.hpp"
 #include "group/launcher.hpp"
 
@@ -47,7 +47,7 @@ public:
     }
 
     error_code convene() override {
-        socket_.reset(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+        socket_ = unforked_fd([] { return ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0); });
         sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
         const auto length = static_cast<socklen_t>(
             offsetof(sockaddr_un, sun_path) + 1 +
@@ -96,7 +96,7 @@ private:
     }
 
     const settings& limits_;
-    unique_fd socket_;
+    unforked_fd socket_;
     std::atomic<bool> connected_{false};
     std::string unread_;
 };
@@ -106,8 +106,12 @@ private:
 std::unique_ptr<launcher> join_millrace_run(const settings& limits, error_code& ec) {
     auto made = std::make_unique<run_launcher>(limits);
     made->size = number_in("MILLRACE_SIZE", 1, wire::envelope::most_ranks, ec);
+    if (made->size == 1) {
+        return nullptr;
+    }
     made->rank = number_in("MILLRACE_RANK", 0, made->size - 1, ec);
     made->one_host = true;
+    made->makes_key = true;
     return made;
 }
 

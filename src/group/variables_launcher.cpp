@@ -1,262 +1,14 @@
-// Start-up from RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. The ranks meet at rank 0, over TCP
-// and in a context of their own, so the key is proved and nothing of the meeting outlasts it.
-
-#include <algorithm>
-#include <millrace/context.hpp>
-#include <sstream>
-#include <thread>
+// Start-up from RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT.
 
 #include "connect/address.hpp"
-#include "connect/interfaces.hpp"
-#include "group/job_socket.hpp"
 #include "group/launcher.hpp"
 
 namespace millrace::detail {
 namespace {
 
-using namespace std::chrono_literals;
-using std::chrono::milliseconds;
-
 /// torchrun holds MASTER_PORT itself, and a second job's is often the very next.
 constexpr int port_offset = 32;
 constexpr int highest_port = 65535;
-
-/// How long a rank that has connected may take over a step that waits for nobody else.
-constexpr auto time_to_speak = 10s;
-
-constexpr std::size_t longest_card = 1024;
-
-/// A message's tag. `hello` is `RANK WORLD_SIZE MILLISECONDS_LEFT`, and `cards` are lines.
-enum class line : std::uint8_t { hello, cards, failure };
-
-transfer_options until(time_point deadline, milliseconds extra = {}) {
-    if (deadline == never) {
-        return {};
-    }
-    return {.timeout =
-                std::max<time_point::duration>(deadline - time_point::clock::now(), 0s) + extra};
-}
-
-request tell(const endpoint& to, line kind, const std::string& text) {
-    return to.async_send(static_cast<std::uint64_t>(kind), boost::asio::buffer(text),
-                         {.timeout = time_to_speak, .synchronous = true}, use_request);
-}
-
-/// A `failure` becomes the error.
-std::string hear(const endpoint& from, std::size_t most, const transfer_options& how,
-                 error_code& ec) {
-    std::string text(most, '\0');
-    const status got = from.receive(any_tag, boost::asio::buffer(text), how, ec);
-    text.resize(ec ? 0 : got.size);
-    if (!ec && got.tag == static_cast<std::uint64_t>(line::failure)) {
-        ec = make_error(error::startup_failed, printable(text));
-    }
-    return text;
-}
-
-class variables_launcher final : public launcher {
-public:
-    explicit variables_launcher(const settings& limits)
-        : limits_(limits), deadline_(startup_deadline(limits)) {}
-
-    std::uint16_t port = 0;
-
-    std::vector<std::string> exchange(const std::string& card, error_code& ec) override {
-        const std::string lines = rank == 0 ? collect(card, ec) : submit(card, ec);
-        if (rank == 0) {
-            ec ? tell_all(line::failure, ec.message()) : tell_all(line::cards, lines);
-        }
-        deadline_ = startup_deadline(limits_);
-        std::vector<std::string> cards(size);
-        std::istringstream text(lines);
-        for (std::string& each : cards) {
-            std::getline(text, each);
-        }
-        return cards;
-    }
-
-    void adjourn() noexcept override {
-        peers_.clear();
-        meeting_.reset();
-    }
-
-    error_code convene() override {
-        try {
-            meeting_.emplace(options{.transport = transport::tcp,
-                                     .cache = false,
-                                     .peer_timeout = limits_.peer_timeout,
-                                     .interface = limits_.interface,
-                                     .key = limits_.key,
-                                     .log = limits_.log,
-                                     .connect_timeout = limits_.connect_timeout});
-        } catch (const boost::system::system_error& problem) {
-            return problem.code();
-        }
-        const error_code ec = rank == 0 ? admit_all() : call_in();
-        if (ec && rank == 0) {
-            tell_all(line::failure, ec.message());
-        }
-        return ec;
-    }
-
-private:
-    [[nodiscard]] std::string place(const std::string& host) const {
-        return format_address({transport::automatic, host, port});
-    }
-
-    // Rank 0's side.
-
-    /// A name may mean another address here than it does elsewhere, and a number may be that of a
-    /// proxy, so either can take a wildcard.
-    listener open_door(error_code& ec) {
-        const std::vector<interface_address> own = list_interfaces(ec);
-        const auto given = ip_address::numeric(first_host, port);
-        bool exact = first_host == "localhost" || (given && first_host.starts_with("127."));
-        bool six = false;
-        for (const interface_address& each : own) {
-            exact = exact || (given && given->host() == each.address.host());
-            six = six || each.address.family() == AF_INET6;
-        }
-        const char* const wildcard = six ? "::" : "0.0.0.0";
-        return meeting_->listen(place(exact ? first_host : wildcard), ec);
-    }
-
-    error_code admit_all() {
-        error_code ec;
-        const listener door = open_door(ec);
-        if (ec) {
-            return make_error(
-                error::startup_failed, "rank 0 cannot open port ", port,
-                " for the ranks to meet at, so set MILLRACE_JOB_PORT to another: ", ec.message());
-        }
-        peers_.resize(size);
-        for (std::vector<int> missing = absent(); !missing.empty() && !ec; missing = absent()) {
-            const endpoint arrival = door.accept(until(deadline_), ec);
-            if (ec == timed_out()) {
-                return late(missing);
-            }
-            ec = ec ? ec : admit(arrival);
-        }
-        return ec;
-    }
-
-    [[nodiscard]] std::vector<int> absent() const {
-        std::vector<int> missing;
-        for (int each = 1; each < size; ++each) {
-            if (!peers_[each]) {
-                missing.push_back(each);
-            }
-        }
-        return missing;
-    }
-
-    [[nodiscard]] error_code late(const std::vector<int>& missing) const {
-        return make_error(error::startup_failed,
-                          absence_of(missing, format_duration(limits_.startup_timeout)));
-    }
-
-    error_code admit(const endpoint& arrival) {
-        error_code ec;
-        std::istringstream hello(hear(arrival, longest_card, {.timeout = time_to_speak}, ec));
-        int its_rank = 0;
-        int its_size = 0;
-        std::int64_t left = 0;
-        if (!(hello >> its_rank >> its_size >> left) || its_rank <= 0 || its_rank >= its_size) {
-            return {};  // Not a rank, or one that has died since.
-        }
-        if (its_size != size) {
-            ec = make_error(error::startup_failed, "WORLD_SIZE is ", size, " for rank 0 but ",
-                            its_size, " for rank ", its_rank);
-        } else if (const endpoint& known = peers_[its_rank];
-                   known && !known.async_wait_closed(use_request).test()) {
-            ec = make_error(error::startup_failed, "two processes have RANK ", its_rank, ", at ",
-                            known.remote_address(), " and ", arrival.remote_address());
-        }
-        if (ec) {
-            peers_.push_back(arrival);  // It too is told.
-            return ec;
-        }
-        peers_[its_rank] = arrival;
-        // Only rank 0 knows who is missing, so it gives up when the first of the ranks would.
-        if (left >= 0 && milliseconds(left) < 24h) {
-            deadline_ = std::min(deadline_, core::deadline_after(milliseconds(left)));
-        }
-        return {};
-    }
-
-    std::string collect(const std::string& own, error_code& ec) {
-        std::string lines = own;
-        const time_point deadline = startup_deadline(limits_);
-        for (int each = 1; each < size && !ec; ++each) {
-            lines += '\n' + hear(peers_[each], longest_card, until(deadline), ec);
-            if (ec) {
-                ec = ec == timed_out() ? late({each}) : lost(each, ec);
-            }
-        }
-        return lines;
-    }
-
-    void tell_all(line kind, const std::string& text) {
-        std::vector<request> sends;
-        for (const endpoint& each : peers_) {
-            if (each) {
-                sends.push_back(tell(each, kind, text));
-            }
-        }
-        for (request& each : sends) {
-            error_code noticed_later;
-            each.wait(noticed_later);
-        }
-    }
-
-    // The others' side.
-
-    error_code call_in() {
-        error_code ec;
-        error_code last = timed_out();
-        for (milliseconds pause = 2ms; time_point::clock::now() < deadline_;
-             pause = std::min(2 * pause, 200ms)) {
-            const endpoint first = meeting_->connect(place(first_host), until(deadline_), ec);
-            if (!ec) {
-                peers_ = {first};
-                const auto left = until(deadline_).timeout.value_or(-1s);
-                const std::string hello = concat(rank, ' ', size, ' ', left / 1ms);
-                first.send(static_cast<std::uint64_t>(line::hello), boost::asio::buffer(hello), ec);
-                return ec ? lost(0, ec) : ec;
-            }
-            // Rank 0 may not have started, and a pod's name may not exist until it has.
-            if (ec != error::connection_failed && ec != error::invalid_address &&
-                ec != timed_out()) {
-                return make_error(error::startup_failed, "rank ", rank, " cannot meet rank 0 at ",
-                                  place(first_host), ": ", ec.message());
-            }
-            last = ec == timed_out() ? last : ec;
-            std::this_thread::sleep_for(pause);
-        }
-        return make_error(error::startup_failed, late({0}).message(), " (", last.message(), ')');
-    }
-
-    std::string submit(const std::string& card, error_code& ec) {
-        // If this fails, what rank 0 said before it left tells more.
-        peers_[0].send(static_cast<std::uint64_t>(line::cards), boost::asio::buffer(card), ec);
-        std::string lines =
-            hear(peers_[0], size * longest_card, until(deadline_, time_to_speak), ec);
-        if (ec && ec != error::startup_failed) {
-            ec = lost(0, ec);
-        }
-        return lines;
-    }
-
-    static error_code lost(int whom, const error_code& why) {
-        return make_error(error::startup_failed, "rank ", whom,
-                          " was lost before the ranks had met: ", why.message());
-    }
-
-    const settings& limits_;
-    time_point deadline_;
-    std::optional<context> meeting_;
-    std::vector<endpoint> peers_;  ///< By rank. Only rank 0 has more than one.
-};
 
 std::uint16_t meeting_port(error_code& ec) {
     if (!variable("MILLRACE_JOB_PORT").empty()) {
@@ -284,22 +36,22 @@ std::string master_host(error_code& ec) {
 }  // namespace
 
 std::unique_ptr<launcher> join_by_variables(const settings& limits, error_code& ec) {
-    auto made = std::make_unique<variables_launcher>(limits);
-    made->size = number_in("WORLD_SIZE", 1, wire::envelope::most_ranks, ec);
-    if (!ec && made->size == 1 && variable("RANK").empty()) {
+    const int size = number_in("WORLD_SIZE", 1, wire::envelope::most_ranks, ec);
+    if (!ec && size == 1 && variable("RANK").empty()) {
         return nullptr;
     }
-    made->rank = number_in("RANK", 0, made->size - 1, ec);
-    if (made->size == 1) {
+    const int rank = number_in("RANK", 0, size - 1, ec);
+    if (size == 1) {
         return nullptr;
     }
-    made->first_host = master_host(ec);
-    made->port = meeting_port(ec);
-    made->one_host = !variable("LOCAL_WORLD_SIZE").empty() &&
-                     number_in("LOCAL_WORLD_SIZE", 1, made->size, ec) == made->size;
-    if (made->one_host) {
-        made->first_host = "127.0.0.1";
+    meeting_place where{master_host(ec), meeting_port(ec), limits.key};
+    const bool one_host =
+        !variable("LOCAL_WORLD_SIZE").empty() && number_in("LOCAL_WORLD_SIZE", 1, size, ec) == size;
+    if (one_host) {
+        where.host = "127.0.0.1";
     }
+    std::unique_ptr<launcher> made = join_at(where, rank, size, limits);
+    made->one_host = one_host;
     return made;
 }
 

@@ -7,6 +7,7 @@ build=$1
 run=$build/bin/millrace-run
 halo=$build/tests/halo_exchange
 ring=$build/tests/ring
+life=$build/tests/life
 suite=("$build/tests/test_group" --order decl --abort)
 
 # expect_halo WHERE RANKS OUTCOME: the example gave the answer that it gives alone.
@@ -46,7 +47,48 @@ isolate_network() {
         isolated=yes exec unshare --map-root-user --net "$0" "$build"
     fi
     PATH+=:/usr/sbin:/sbin
-    ip link set lo up
+    ip link set lo up || fail "loopback does not come up"
+}
+
+# Makes a second host, which has only loopback. `there COMMAND...` runs on it.
+add_host() {
+    unshare --net sleep 600 &
+    holder=$!
+    trap 'kill $holder; rm -rf "$scratch"' EXIT
+    await "the second host exists" apart
+    there ip link set lo up
+}
+apart() { [[ $(readlink "/proc/$holder/ns/net") != "$(readlink /proc/$$/ns/net)" ]]; }
+there() { nsenter --target "$holder" --net "$@"; }
+
+# join_hosts NAME PREFIX: a network on which this host is PREFIX.1 and the second is PREFIX.2.
+join_hosts() {
+    ip link add name "$1-a" type veth peer name "$1-b" netns "$holder"
+    ip address add "$2.1/24" dev "$1-a"
+    there ip address add "$2.2/24" dev "$1-b"
+    ip link set "$1-a" up
+    there ip link set "$1-b" up
+    await "the network $1 has a carrier" has_carrier "$1"
+}
+has_carrier() { [[ $(ip link show "$1-a") == *'state UP'* && $(there ip link show "$1-b") == *'state UP'* ]]; }
+
+# Sets `mpirun`. MPIRUN names another Open MPI than the distribution's.
+find_mpirun() {
+    mpirun=$(command -v "${MPIRUN:-mpirun.openmpi}") || skip "Open MPI's mpirun is not installed"
+    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 TMPDIR=$scratch
+    # PMIx leaks a few bytes of its own.
+    echo leak:libpmix.so >"$scratch/leaks"
+    export LSAN_OPTIONS=suppressions=$scratch/leaks:print_suppressions=0
+}
+
+# Commands for `ring run`. The second is a process without the job's key that calls the rank's port.
+# shellcheck disable=SC2016
+own_ports='ss -Hltnp | grep "pid=$PPID,"'
+stranger="MILLRACE_KEY= $life call \$($own_ports | awk '{print \$4}') || true"
+
+# Of what such a job prints: the hosts that it listens on, then whatever else it said.
+hosts_of_ports() {
+    awk '/^LISTEN/ {sub(/:.*/, "", $4); print $4; next} !/^ring of/' | sort | xargs -d '\n'
 }
 
 skip() {
