@@ -20,7 +20,9 @@ if(NOT BUILD_SHARED_LIBS)
     target_link_libraries(millrace INTERFACE $<INSTALL_INTERFACE:$<LINK_ONLY:${library}>>)
   endforeach()
 endif()
-target_link_options(millrace PRIVATE $<$<NOT:$<BOOL:${MILLRACE_SANITIZE}>>:LINKER:--no-undefined>)
+if(NOT MILLRACE_SANITIZE)
+  target_link_options(millrace PRIVATE LINKER:--no-undefined)
+endif()
 millrace_install(millrace)
 
 # These are built on the library, not into it.

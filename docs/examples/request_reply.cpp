@@ -74,6 +74,7 @@ asio::awaitable<std::optional<std::string>> call(millrace::endpoint server, std:
     co_await server.async_receive(id, asio::buffer(text), {.timeout = limit},
                                   asio::redirect_error(use_awaitable, ec));
     if (ec == asio::error::timed_out) {
+        server.discard(id);  // Otherwise a late reply would take up the endpoint's room for good.
         co_return std::nullopt;
     }
     if (ec) {

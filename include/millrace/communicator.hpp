@@ -41,7 +41,8 @@ struct communicator_access;
 ///
 /// Sends, receives, probes and peeks are as on an `endpoint`, and may come from any thread. Every
 /// rank calls the collectives in the same order, one at a time. They block, and fail with
-/// `error::peer_lost` once any member has died, as do receives from `any_source`.
+/// `error::peer_lost` once any member has died, as do receives from `any_source`. Once one has
+/// failed on any rank for another reason, later ones fail with `error::communicator_broken`.
 class MILLRACE_API communicator {
 public:
     using executor_type = boost::asio::any_io_executor;
@@ -167,8 +168,16 @@ public:
         return state_ ? state_->peek(from.rank_, tags) : std::nullopt;
     }
 
+    /// With no such message, this form also reports the death that a receive would fail with.
     [[nodiscard]] std::optional<status> try_peek(source_rank from, match tags,
                                                  error_code& ec) const;
+
+    /// As `endpoint::discard`. It throws if `from` is not a rank of this communicator.
+    void discard(source_rank from, match tags) const {
+        if (state_) {
+            state_->discard(from.rank_, tags);
+        }
+    }
 
     /// The same ranks in a new matching space. Collective.
     [[nodiscard]] communicator dup() const { return split(0, rank()); }

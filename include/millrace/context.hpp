@@ -40,7 +40,8 @@ public:
     context(const context&) = delete;
     context& operator=(const context&) = delete;
 
-    /// Aborts what is pending and, within two seconds, delivers the sends that had completed.
+    /// Aborts what is pending, and delivers the sends that had completed. For those it waits as
+    /// long as their peer is within the peer timeout.
     ~context();
 
     /// Listens on `host:port`, `:port` (loopback), or either behind `shm://`, `tcp://` or

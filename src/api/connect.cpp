@@ -45,6 +45,7 @@ private:
             if (!ec) {
                 connection& opened = engine_.open();
                 made.peer.rank = -1;
+                opened.in.open(made.own.receive_window);
                 opened.attach(std::move(made.carrier), made.peer, std::move(made.remote_address));
                 opened.in.admit();
                 done.object = &opened;

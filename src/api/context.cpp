@@ -4,6 +4,7 @@
 #include "api/core.hpp"
 #include "api/executor_link.hpp"
 #include "api/listener.hpp"
+#include "api/process_exit.hpp"
 
 namespace millrace {
 namespace detail {
@@ -18,23 +19,33 @@ public:
                  const transfer_options& how) override {
         owner()->start(done, room, how,
                        [&](engine& held, buffer_list&& bytes, const conditions& terms) {
-                           held.matching.receive(done, key(tags), nullptr, std::move(bytes), terms,
-                                                 held.refusal());
+                           held.matching.receive(done, key(held, tags), nullptr, std::move(bytes),
+                                                 terms, held.refusal());
                        });
     }
 
     void probe(completion& done, int /*rank*/, match tags, const transfer_options& how) override {
         owner()->start(done, how, [&](engine& held, const conditions& terms) {
-            held.matching.probe(done, key(tags), nullptr, terms, held.refusal());
+            held.matching.probe(done, key(held, tags), nullptr, terms, held.refusal());
         });
     }
 
     std::optional<status> peek(int /*rank*/, match tags) override {
-        return owner()->peek([&](engine& held) { return held.matching.peek(key(tags)); });
+        return owner()->peek([&](engine& held) { return held.matching.peek(key(held, tags)); });
+    }
+
+    void discard(int /*rank*/, match tags) override {
+        owner()->start_unattended([&](engine& held, completion& done) {
+            held.matching.probe(done, key(held, tags), nullptr, {}, held.refusal(),
+                                receive_operation::purpose::discard);
+        });
     }
 
 private:
-    static match_key key(match tags) noexcept { return key_for(0, match_key::any_source, tags); }
+    static match_key key(engine& held, match tags) noexcept {
+        held.left_behind.on_context_receive();
+        return key_for(0, match_key::any_source, tags);
+    }
 };
 
 /// Keeps a range in the explicit tier while a `registration` or an `allocation` lives.
@@ -94,10 +105,11 @@ template <class Result, class Call>
 Result with_core(const std::shared_ptr<mailbox>& state, error_code& ec, Call call) {
     ec = {};
     try {
-        if (state) {
+        if (state && !state->owner()->inherited()) {
             return call(state->owner());
         }
-        ec = make_error(error::invalid_argument, "the context has been moved from");
+        ec = state ? core::inheritance()
+                   : make_error(error::invalid_argument, "the context has been moved from");
     } catch (const std::bad_alloc&) {
         ec = error::out_of_resources;
     }
@@ -116,6 +128,7 @@ context::context(const options& settings) : context(executor_type{}, settings) {
 context::context(executor_type executor, const options& settings) {
     auto owner = std::make_shared<detail::core>(settings);
     detail::link_executor(owner, std::move(executor));
+    detail::deliver_at_exit(owner);
     state_ = std::make_shared<detail::context_state>(std::move(owner));
 }
 
@@ -145,7 +158,7 @@ listener context::listen(std::string_view address, error_code& ec) const {
 
 std::optional<endpoint> context::find(endpoint_id id) const {
     detail::completion found;
-    if (state_) {
+    if (state_ && !state_->owner()->inherited()) {
         const detail::driver::session held(state_->owner()->drive);
         detail::connection* peer = held->find(id);
         // A communicator's connections are its own.
@@ -198,7 +211,7 @@ void context::invalidate(boost::asio::const_buffer range) const noexcept {
 
 statistics context::statistics() const {
     millrace::statistics all;
-    if (state_) {
+    if (state_ && !state_->owner()->inherited()) {
         detail::core& owner = *state_->owner();
         {
             const detail::driver::session held(owner.drive);

@@ -11,9 +11,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a context's destructor waits for its peers to take what was sent.
-constexpr auto longest_farewell = 2s;
-
 settings resolve(const options& given) {
     error_code ec;
     settings resolved = resolve_settings(given, ec);
@@ -45,6 +42,11 @@ core::~core() {
 time_point core::deadline_after(std::chrono::nanoseconds limit) noexcept {
     const time_point now = time_point::clock::now();
     return limit >= never - now ? never : now + std::max(limit, 0ns);
+}
+
+error_code core::inheritance() noexcept {
+    return make_error(error::closed,
+                      "the context belongs to the parent of this fork; make a new one");
 }
 
 void core::reject(completion& done, const error_code& why) noexcept {
@@ -126,9 +128,24 @@ void core::end_task(task_id task, bool wait) noexcept {
     }
 }
 
-void core::run_until(bool (*reached)(const engine&), time_point deadline) noexcept {
-    while (!reached(*driver::session(drive)) && time_point::clock::now() < deadline) {
-        drive.wait({}, time_point::clock::now() + 150us);
+void core::run_until(bool (*reached)(const engine&)) noexcept {
+    for (auto pause = 150us; !reached(*driver::session(drive));
+         pause = std::min<std::chrono::microseconds>(pause * 5 / 4, 10ms)) {
+        drive.wait({}, time_point::clock::now() + pause);
+    }
+}
+
+void core::start_delivery() noexcept {
+    drive.look_in([](engine& held) {
+        held.confirm_delivery();
+        return true;
+    });
+}
+
+void core::await_delivery() noexcept {
+    for (auto pause = 50us; drive.look_in([](engine& held) { return held.confirming(); });
+         pause = std::min<std::chrono::microseconds>(2 * pause, 10ms)) {
+        std::this_thread::sleep_for(pause);
     }
 }
 
@@ -155,10 +172,9 @@ void core::shut_down() noexcept {
             }
             held->begin_shutdown();
         }
-        run_until([](const engine& at) { return at.open_connections() == 0; },
-                  time_point::clock::now() + longest_farewell);
+        run_until([](const engine& at) { return at.open_connections() == 0; });
         driver::session(drive)->abort_all();
-        run_until([](const engine& at) { return at.quiet(); }, never);
+        run_until([](const engine& at) { return at.quiet(); });
         thread.stop();
         driver::session(drive)->finish_shutdown();
         cache.shut_down();

@@ -41,6 +41,11 @@ public:
 
     void shut_down() noexcept;
 
+    // The two halves of waiting until every completed send has been delivered, without closing
+    // anything. Never with the engine held.
+    void start_delivery() noexcept;
+    void await_delivery() noexcept;
+
     /// Whether this process is a fork of the one that made it. The child shares its rings
     /// and has none of its threads, so it must leave it all alone.
     [[nodiscard]] bool inherited() const noexcept { return maker_.inherited(); }
@@ -60,6 +65,10 @@ public:
     /// engine held. A failure on the way completes `done`.
     template <class Begin>
     void start(completion& done, segments list, const transfer_options& how, Begin begin) noexcept {
+        if (inherited()) [[unlikely]] {
+            reject(done, inheritance());
+            return;
+        }
         try {
             error_code ec;
             buffer_list buffer(list, how.memory, gpu, cache, ec);
@@ -89,9 +98,25 @@ public:
               });
     }
 
+    /// Calls `post(engine&, completion&)` with the engine held and a completion that nobody waits
+    /// for. `post` throws only before it has taken that.
+    template <class Post>
+    void start_unattended(Post post) {
+        if (!inherited()) {
+            auto done = std::make_unique<completion>();
+            done->deliver = [](completion& ended) noexcept { delete &ended; };
+            const driver::session held(drive);
+            post(*held, *done);
+            static_cast<void>(done.release());
+        }
+    }
+
     /// What `find` gives with the engine held, after one poll if at first that is nothing.
     template <class Find>
     std::optional<status> peek(Find find) {
+        if (inherited()) {
+            return std::nullopt;
+        }
         const auto look = [&] {
             const driver::session held(drive);
             return find(*held);
@@ -111,6 +136,9 @@ public:
     [[nodiscard]] block_source& blocks() noexcept { return engine_.blocks; }
 
     static time_point deadline_after(std::chrono::nanoseconds limit) noexcept;
+
+    /// What every operation fails with where the context is `inherited`.
+    static error_code inheritance() noexcept;
     static void reject(completion& done, const error_code& why) noexcept;
 
     const settings limits;
@@ -143,7 +171,7 @@ public:
 private:
     connector& connections();
     void prepare(const established& made) noexcept;
-    void run_until(bool (*reached)(const engine&), time_point deadline) noexcept;
+    void run_until(bool (*reached)(const engine&)) noexcept;
 
     process_stamp maker_;
     std::once_flag shut_down_;

@@ -36,21 +36,28 @@ public:
                  const transfer_options& how) override {
         owner()->start(done, room, how,
                        [&](engine& held, buffer_list&& bytes, const conditions& terms) {
-                           held.matching.receive(done, key(tags), &peer, std::move(bytes), terms,
-                                                 refusal(held));
+                           held.matching.receive(done, key(held, tags), &peer, std::move(bytes),
+                                                 terms, refusal(held));
                        });
     }
 
     void probe(completion& done, int /*rank*/, match tags, const transfer_options& how) override {
         owner()->start(done, how, [&](engine& held, const conditions& terms) {
-            held.matching.probe(done, key(tags), &peer, terms, refusal(held));
+            held.matching.probe(done, key(held, tags), &peer, terms, refusal(held));
         });
     }
 
     std::optional<status> peek(int /*rank*/, match tags) override {
         return owner()->peek([&](engine& held) {
             peer.touch();
-            return held.matching.peek(key(tags));
+            return held.matching.peek(key(held, tags));
+        });
+    }
+
+    void discard(int /*rank*/, match tags) override {
+        owner()->start_unattended([&](engine& held, completion& done) {
+            held.matching.probe(done, key(held, tags), &peer, {}, refusal(held),
+                                receive_operation::purpose::discard);
         });
     }
 
@@ -63,7 +70,8 @@ public:
     connection& peer;
 
 private:
-    [[nodiscard]] match_key key(match tags) const noexcept {
+    [[nodiscard]] match_key key(engine& held, match tags) const noexcept {
+        held.left_behind.on_endpoint_receive();
         return key_for(0, static_cast<std::uint64_t>(peer.id()), tags);
     }
 
@@ -117,7 +125,7 @@ transport endpoint::transport() const noexcept {
 }
 
 void endpoint::abort() const noexcept {
-    if (state_) {
+    if (state_ && !state_->owner()->inherited()) {
         const detail::driver::session held(state_->owner()->drive);
         detail::connection_of(*state_).abort();
     }

@@ -105,6 +105,9 @@ private:
         if (user->inherited()) {
             return false;
         }
+        // Abandoning a transfer aborts its connection, which may still have earlier sends in it.
+        user->start_delivery();
+        user->await_delivery();
         {
             const driver::session held(user->drive);
             const std::scoped_lock again(lock_);
@@ -196,6 +199,9 @@ public:
 
     void operator()() {
         executor_link& link = *owner_->executor;
+        if (owner_->inherited()) {
+            return;
+        }
         if (!busy(link) && !patient()) {
             owner_->drive.stand_down();
             link.poller_queued = false;
@@ -300,6 +306,9 @@ bool enlist_on_io_context(handler_base& operation, const asio::any_io_executor& 
 
 void poll_from_executor(const std::shared_ptr<core>& owner) noexcept {
     executor_link& link = *owner->executor;
+    if (owner->inherited()) {
+        return;
+    }
     if (!link.polls) {
         owner->thread.hand_over();
         return;

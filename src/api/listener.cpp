@@ -46,6 +46,7 @@ public:
             throw;
         }
         made.peer.rank = -1;
+        connections_.back()->in.open(made.own.receive_window);
         connections_.back()->attach(std::move(made.carrier), made.peer,
                                     std::move(made.remote_address));
         if (!accepts_.empty()) {

@@ -53,8 +53,7 @@ void drive_until_any(std::span<request_base* const> requests,
     const time_point deadline = limit ? core::deadline_after(*limit) : never;
     for (request_base* each : requests) {
         if (each->owner->inherited()) {
-            core::reject(
-                *each, explain(error::closed, "the operation belongs to the parent of this fork"));
+            core::reject(*each, core::inheritance());
             return;
         }
     }

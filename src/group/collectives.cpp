@@ -4,6 +4,7 @@
 #include <cstring>
 #include <new>
 
+#include "group/collective_call.hpp"
 #include "group/group_state.hpp"
 
 // Each takes a number of steps that is logarithmic in the size of the communicator.
@@ -98,14 +99,10 @@ struct accumulator {
     }
 };
 
-}  // namespace
-
-error_code group::barrier() noexcept {
-    return allreduce({}, {});
-}
-
 // A binomial tree, counted from the root.
-error_code group::broadcast(int root, segments data) noexcept {
+error_code broadcast(group& in, int root, segments data) noexcept {
+    const int rank = in.rank;
+    const int size = in.size;
     error_code ec = check_rank(root, size);
     if (ec) {
         return ec;
@@ -113,7 +110,7 @@ error_code group::broadcast(int root, segments data) noexcept {
     const auto place = static_cast<unsigned>((rank - root + size) % size);
     const auto span = static_cast<int>(place != 0 ? place & -place : std::bit_ceil<unsigned>(size));
     if (place != 0) {
-        ec = receive_from(*this, (rank - span + size) % size, data);
+        ec = receive_from(in, (rank - span + size) % size, data);
     }
     std::array<leg, 32> children{};
     std::size_t count = 0;
@@ -122,13 +119,15 @@ error_code group::broadcast(int root, segments data) noexcept {
             children[count++] = {leg::way::send, (rank + step) % size, data};
         }
     }
-    return ec ? ec : exchange({children.data(), count});
+    return ec ? ec : in.exchange({children.data(), count});
 }
 
 // The same tree the other way. Each rank passes on its own part and those of its subtree.
-error_code group::gather(int root, segment own, segment all) noexcept {
+error_code gather(group& in, int root, segment own, segment all) noexcept {
+    const int rank = in.rank;
+    const int size = in.size;
     error_code ec = check_rank(root, size);
-    ec = ec || rank != root ? ec : place_own(*this, own, all);
+    ec = ec || rank != root ? ec : place_own(in, own, all);
     if (ec) {
         return ec;
     }
@@ -142,7 +141,7 @@ error_code group::gather(int root, segment own, segment all) noexcept {
     for (int step = 1; step < subtree && !ec; step *= 2) {
         const int child = (rank + step) % size;
         const int count = std::min(step, subtree - step);
-        ec = receive_from(*this, child,
+        ec = receive_from(in, child,
                           place == 0
                               ? places(all, size, child, count)
                               : std::array<segment, 2>{
@@ -151,26 +150,30 @@ error_code group::gather(int root, segment own, segment all) noexcept {
     if (ec || place == 0) {
         return ec;
     }
-    return send_to(*this, (rank - (place & -place) + size) % size,
+    return send_to(in, (rank - (place & -place) + size) % size,
                    std::array<segment, 2>{own, {relay.data(), relayed}});
 }
 
 // Bruck's algorithm: each step doubles the run of parts that a rank has, from its own onwards.
-error_code group::allgather(segment own, segment all) noexcept {
-    error_code ec = place_own(*this, own, all);
+error_code allgather(group& in, segment own, segment all) noexcept {
+    const int rank = in.rank;
+    const int size = in.size;
+    error_code ec = place_own(in, own, all);
     for (int have = 1; have < size && !ec; have *= 2) {
         const int count = std::min(have, size - have);
         const int from = (rank + have) % size;
-        ec = trade(*this, (rank - have + size) % size, places(all, size, rank, count), from,
+        ec = trade(in, (rank - have + size) % size, places(all, size, rank, count), from,
                    places(all, size, from, count));
     }
     return ec;
 }
 
 // The tree is rooted at rank 0 whatever `root` is, which keeps the operands in rank order.
-error_code group::reduce(int root, segment values, reduction by) {
+error_code reduce(group& in, int root, segment values, reduction by) {
+    const int rank = in.rank;
+    const int size = in.size;
     error_code ec = check_rank(root, size);
-    ec = ec ? ec : require_host(*this, values);
+    ec = ec ? ec : require_host(in, values);
     if (ec) {
         return ec;
     }
@@ -182,7 +185,7 @@ error_code group::reduce(int root, segment values, reduction by) {
     }
     accumulator sum{values, {spare.data(), values.size}, by};
     for (int step = 1; step < subtree; step *= 2) {
-        ec = receive_from(*this, rank + step, {&sum.other, 1});
+        ec = receive_from(in, rank + step, {&sum.other, 1});
         if (ec) {
             return ec;
         }
@@ -192,21 +195,23 @@ error_code group::reduce(int root, segment values, reduction by) {
         }
     }
     if (rank != 0 || root != 0) {
-        ec = send_to(*this, rank != 0 ? rank - (rank & -rank) : root, {&sum.total, 1});
+        ec = send_to(in, rank != 0 ? rank - (rank & -rank) : root, {&sum.total, 1});
     }
     if (ec || rank != root) {
         return ec;
     }
     if (root != 0) {
-        return receive_from(*this, 0, {&values, 1});
+        return receive_from(in, 0, {&values, 1});
     }
     sum.store(values);
     return {};
 }
 
 // Recursive doubling among a power of two of the ranks. The first few pair off to get down to that.
-error_code group::allreduce(segment values, reduction by) {
-    error_code ec = require_host(*this, values);
+error_code allreduce(group& in, segment values, reduction by) {
+    const int rank = in.rank;
+    const int size = in.size;
+    error_code ec = require_host(in, values);
     const auto playing = static_cast<int>(std::bit_floor<unsigned>(size));
     const int pairs = size - playing;
     const bool paired = rank < 2 * pairs;
@@ -214,8 +219,8 @@ error_code group::allreduce(segment values, reduction by) {
         return ec;
     }
     if (paired && rank % 2 == 0) {
-        ec = send_to(*this, rank + 1, {&values, 1});
-        return ec ? ec : receive_from(*this, rank + 1, {&values, 1});
+        ec = send_to(in, rank + 1, {&values, 1});
+        return ec ? ec : receive_from(in, rank + 1, {&values, 1});
     }
     const scratch spare(values.size);
     if (spare.data() == nullptr) {
@@ -223,7 +228,7 @@ error_code group::allreduce(segment values, reduction by) {
     }
     accumulator sum{values, {spare.data(), values.size}, by};
     if (paired) {
-        ec = receive_from(*this, rank - 1, {&sum.other, 1});
+        ec = receive_from(in, rank - 1, {&sum.other, 1});
         if (ec) {
             return ec;
         }
@@ -233,14 +238,46 @@ error_code group::allreduce(segment values, reduction by) {
     for (int bit = 1; bit < playing; bit *= 2) {
         const int other = seat ^ bit;
         const int partner = other < pairs ? 2 * other + 1 : other + pairs;
-        ec = trade(*this, partner, {&sum.total, 1}, partner, {&sum.other, 1});
+        ec = trade(in, partner, {&sum.total, 1}, partner, {&sum.other, 1});
         if (ec) {
             return ec;
         }
         sum.absorb(other < seat);
     }
     sum.store(values);
-    return paired ? send_to(*this, rank - 1, {&values, 1}) : ec;
+    return paired ? send_to(in, rank - 1, {&values, 1}) : ec;
+}
+
+}  // namespace
+
+error_code group::barrier() noexcept {
+    return collective_call(*this, collective::barrier, 0,
+                           [&] { return detail::allreduce(*this, {}, {}); });
+}
+
+error_code group::broadcast(int root, segments data) noexcept {
+    return collective_call(*this, collective::broadcast, root,
+                           [&] { return detail::broadcast(*this, root, data); });
+}
+
+error_code group::gather(int root, segment own, segment all) noexcept {
+    return collective_call(*this, collective::gather, root,
+                           [&] { return detail::gather(*this, root, own, all); });
+}
+
+error_code group::allgather(segment own, segment all) noexcept {
+    return collective_call(*this, collective::allgather, 0,
+                           [&] { return detail::allgather(*this, own, all); });
+}
+
+error_code group::reduce(int root, segment values, reduction by) {
+    return collective_call(*this, collective::reduce, root,
+                           [&] { return detail::reduce(*this, root, values, by); });
+}
+
+error_code group::allreduce(segment values, reduction by) {
+    return collective_call(*this, collective::allreduce, 0,
+                           [&] { return detail::allreduce(*this, values, by); });
 }
 
 }  // namespace millrace::detail

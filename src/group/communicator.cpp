@@ -23,6 +23,8 @@ communicator communicator::world(const context& in, error_code& ec) {
     try {
         if (!in.state_) {
             ec = detail::explain(error::invalid_argument, "the context has been moved from");
+        } else if (in.state_->owner()->inherited()) {
+            ec = detail::core::inheritance();
         } else if (const auto all = detail::job::of(in.state_->owner(), ec)) {
             made.state_ = detail::make_group(all, all->world, all->rank);
         }
@@ -34,8 +36,11 @@ communicator communicator::world(const context& in, error_code& ec) {
 
 std::optional<status> communicator::try_peek(source_rank from, match tags, error_code& ec) const {
     try {
-        ec = {};
-        return try_peek(from, tags);
+        // The death is asked for first, since the rank's last messages come before it.
+        const error_code death = state_ ? state_->death_of(from.rank_) : error_code{};
+        const std::optional<status> found = try_peek(from, tags);
+        ec = found ? error_code{} : death;
+        return found;
     } catch (const boost::system::system_error& failure) {
         ec = failure.code();
         return std::nullopt;

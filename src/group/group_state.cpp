@@ -1,73 +1,25 @@
 #include "group/group_state.hpp"
 
 #include <algorithm>
-#include <array>
-#include <millrace/detail/request_state.hpp>
 #include <tuple>
 
+#include "group/collective_call.hpp"
+#include "group/collective_runner.hpp"
 #include "group/spaces.hpp"
 
 namespace millrace::detail {
 namespace {
 
-using leg_state = request_state<status>;
-
 /// Past this the copy outweighs what `try_send` and `try_post` save, and a refusal grows likely.
 constexpr std::size_t largest_tried = 8 * kib;
-
-/// Who is in a communicator, and whether they are all alive. Pending operations share it.
-class membership final : public death_listener {
-public:
-    membership(std::shared_ptr<job> in, std::vector<peer_entry> all, int rank)
-        : of(std::move(in)), members(std::move(all)), space(members[rank].space) {
-        const driver::session held(of->owner->drive);
-        of->ranks->listeners.push_back(*this);
-        for (const int dead : of->ranks->dead()) {
-            on_death(*held, dead, roster::death_of(dead));
-        }
-    }
-    membership(const membership&) = delete;
-    membership& operator=(const membership&) = delete;
-
-    virtual ~membership() {
-        if (!of->owner->inherited()) {
-            const driver::session held(of->owner->drive);
-            unlink();
-        }
-    }
-
-    void on_death(engine& held, int world_rank, const error_code& why) noexcept override {
-        if (broken ||
-            std::ranges::find(members, world_rank, &peer_entry::world_rank) == members.end()) {
-            return;
-        }
-        broken = why;
-        held.matching.withdraw_unbound([this](const match_key& key) { return key.space == space; },
-                                       why);
-        cancel_legs(why);
-    }
-
-    void cancel_legs(const error_code& why) const noexcept {
-        for (const leg_state& each : legs) {
-            if (each.work != nullptr) {
-                each.work->cancel(why);
-            }
-        }
-    }
-
-    const std::shared_ptr<job> of;
-    const std::vector<peer_entry> members;
-    const std::uint32_t space;
-
-    // The engine guards these.
-    error_code broken;
-    std::span<leg_state> legs;  ///< Of the collective step in progress.
-};
 
 class group_state final : public group {
 public:
     group_state(const std::shared_ptr<membership>& who, int own_rank)
-        : group({who, who->of->owner.get()}), who_(*who), ranks_(*who->of->ranks) {
+        : group({who, who->of->owner.get()}),
+          who_(*who),
+          ranks_(*who->of->ranks),
+          calls_(*who, own_rank) {
         rank = own_rank;
         size = static_cast<int>(who_.members.size());
         local_size = 0;
@@ -103,7 +55,7 @@ public:
     bool try_send(int to, std::uint64_t tag, segment data) noexcept override {
         core& in = *owner();
         const peer_entry member = who_.members[to];
-        if (!small_and_pageable(data)) {
+        if (!may_try(data)) {
             return false;
         }
         const driver::session held(in.drive);
@@ -117,7 +69,7 @@ public:
 
     [[gnu::flatten]] bool try_post(completion& done, int from, match tags, std::byte* room,
                                    std::size_t bytes) noexcept override {
-        if (!small_and_pageable({room, bytes})) {
+        if (!may_try({room, bytes})) {
             return false;
         }
         const driver::session held(owner()->drive);
@@ -163,20 +115,54 @@ public:
         return owner()->peek([&](engine& held) { return held.matching.peek(key(from, tags)); });
     }
 
-    error_code exchange(std::span<const leg> legs) noexcept override {
-        try {
-            if (legs.size() <= 2) {
-                std::array<leg_state, 2> few;
-                return run(legs, std::span(few).first(legs.size()));
-            }
-            std::vector<leg_state> many(legs.size());
-            return run(legs, many);
-        } catch (const std::bad_alloc&) {
-            return error::out_of_resources;
+    error_code death_of(int from) noexcept override {
+        if (!is_source(from) || owner()->inherited()) {
+            return {};
         }
+        const driver::session held(owner()->drive);
+        if (from == any_rank) {
+            return who_.loss();
+        }
+        const int member = world_rank(from);
+        return std::ranges::count(ranks_.dead(), member) != 0 ? roster::death_of(member)
+                                                              : error_code{};
+    }
+
+    void discard(int from, match tags) override {
+        if (!is_source(from)) {
+            throw_error(no_such_source(from));
+        }
+        owner()->start_unattended([&](engine& held, completion& done) {
+            connection* peer = sender(from);
+            held.matching.probe(done, key(from, tags), peer, {},
+                                peer != nullptr ? refusal(held, peer) : held.refusal(),
+                                receive_operation::purpose::discard);
+        });
+    }
+
+    error_code begin_call(collective kind, int root) noexcept override {
+        return calls_.begin_call(kind, root);
+    }
+    void end_call(const error_code& outcome) noexcept override { calls_.end_call(outcome, false); }
+    void refuse_call(const char* cause) noexcept override {
+        calls_.end_call(make_error(error::invalid_argument, cause), true);
+    }
+    error_code exchange(std::span<const leg> legs) noexcept override {
+        return calls_.exchange(legs);
     }
 
     std::shared_ptr<group> split(int color, int key, error_code& ec) override {
+        std::shared_ptr<group> made;
+        ec = collective_call(*this, collective::split, 0, [&] {
+            error_code failure;
+            made = gather_and_split(color, key, failure);
+            return failure;
+        });
+        return made;
+    }
+
+private:
+    std::shared_ptr<group> gather_and_split(int color, int key, error_code& ec) {
         struct choice {
             int color;
             int key;
@@ -184,10 +170,12 @@ public:
             std::uint32_t space;
         };
         std::vector<choice> all(size);
-        choice& own = all[rank] = {color, key, rank, new_spaces(*owner())};
+        const std::uint32_t space = new_spaces(*owner());
+        choice& own = all[rank] = {color, key, rank, space};
         ec = allgather({reinterpret_cast<std::byte*>(&own), sizeof own},
                        {reinterpret_cast<std::byte*>(all.data()), all.size() * sizeof own});
         if (ec || color < 0) {
+            close_spaces(*driver::session(owner()->drive), space);
             return nullptr;
         }
         for (int member = 0; member < size; ++member) {
@@ -205,11 +193,10 @@ public:
         return make_group(who_.of, std::move(members), static_cast<int>(own_rank));
     }
 
-private:
     /// Pinned memory is left out: a receive would have to remember its kind.
-    [[nodiscard]] bool small_and_pageable(segment bytes) const noexcept {
+    [[nodiscard]] bool may_try(segment bytes) const noexcept {
         device* const gpu = owner()->gpu;
-        return bytes.size <= largest_tried &&
+        return bytes.size <= largest_tried && !owner()->inherited() &&
                (gpu == nullptr || gpu->classify(bytes.data).kind == memory_kind::pageable);
     }
 
@@ -243,7 +230,7 @@ private:
         if (held.refusal()) {
             return held.refusal();
         }
-        return peer != nullptr ? peer->ending() : who_.broken;
+        return peer != nullptr ? peer->ending() : who_.loss();
     }
 
     void look(completion& done, int from, match tags, const transfer_options& how,
@@ -256,78 +243,9 @@ private:
         }
     }
 
-    void start_leg(const leg& which, completion& done) noexcept {
-        if (const error_code ec = check_rank(which.rank, size)) {
-            core::reject(done, ec);
-            return;
-        }
-        owner()->start(
-            done, which.bytes, {}, [&](engine& held, buffer_list&& bytes, const conditions& terms) {
-                const peer_entry& member = who_.members[which.rank];
-                if (who_.broken) {
-                    held.completions.complete(done, who_.broken);
-                    return;
-                }
-                connection& peer = ranks_.reach(member.world_rank);
-                if (which.direction == leg::way::send) {
-                    peer.send(done, member.space + 1, rank, 0, std::move(bytes), terms);
-                    owner()->note_send(done.gathered);
-                } else {
-                    held.matching.receive(done, key_for(who_.space + 1, which.rank, 0), &peer,
-                                          std::move(bytes), terms, refusal(held, &peer));
-                }
-            });
-    }
-
-    error_code run(std::span<const leg> legs, std::span<leg_state> states) noexcept {
-        driver& drive = owner()->drive;
-        {
-            const driver::session held(drive);
-            who_.legs = states;
-        }
-        for (std::size_t index = 0; index < legs.size(); ++index) {
-            start_leg(legs[index], states[index]);
-        }
-        error_code first;
-        for (std::size_t index = 0; index < legs.size(); ++index) {
-            request_base* const state = &states[index];
-            if (!state->done()) {
-                drive.wait({&state, 1}, never);
-            }
-            if (!first) {
-                first = verdict(legs[index], *state);
-            }
-        }
-        drive.flush();
-        const driver::session held(drive);
-        who_.legs = {};
-        return first;
-    }
-
-    /// A rank that is missing from a collective holds up those that never talk to it, so they are
-    /// told. That also ends this step's other legs.
-    error_code verdict(const leg& which, const completion& done) noexcept {
-        std::size_t expected = 0;
-        for (const segment part : which.bytes) {
-            expected += part.size;
-        }
-        if (done.error == error::truncated || (!done.error && done.result.size != expected)) {
-            return make_error(error::invalid_argument, "the ranks disagree on a collective: rank ",
-                              which.rank, " sent ", done.result.size, " bytes where rank ", rank,
-                              " expected ", expected);
-        }
-        if (done.error && done.error != error::invalid_argument) {
-            const driver::session held(owner()->drive);
-            if (!who_.broken && !held->refusal()) {
-                ranks_.declare_dead(world_rank(which.rank));
-            }
-            return who_.broken ? who_.broken : done.error;
-        }
-        return done.error;
-    }
-
     membership& who_;
     roster& ranks_;
+    collective_runner calls_;
 };
 
 }  // namespace

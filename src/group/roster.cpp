@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "connect/handshake.hpp"
+#include "group/spaces.hpp"
 #include "transport/self/self.hpp"
 
 namespace millrace::detail {
@@ -18,13 +19,24 @@ void drop(connection*& knock) noexcept {
 /// Without a link nothing tells a rank that has left from one that has died, so it is not passed
 /// on.
 error_code absence(int rank, std::string_view sign) {
-    return make_error(error::peer_lost, "rank ", rank, " has left the job or died: ", sign);
+    return make_error(error::peer_lost, "rank ", rank, " has left the job or died, unless MILLRACE_INTERFACE must name another route to it: ", sign);
 }
 
 }  // namespace
 
 roster::roster(core& in, engine& held, int rank, int size)
-    : core_(in), engine_(held), rank_(rank), members_(size) {
+    : collectives(rank, size,
+                  [this](std::string_view notice) {
+                      for (const member& each : members_) {
+                          if (each.peer != nullptr) {
+                              each.peer->post_notice(notice);
+                          }
+                      }
+                  }),
+      core_(in),
+      engine_(held),
+      rank_(rank),
+      members_(size) {
     std::memcpy(&door_, handshake::random_token().data(), sizeof door_);
     dead_.reserve(size);
     core_.clients.push_back(*this);
@@ -33,6 +45,7 @@ roster::roster(core& in, engine& held, int rank, int size)
 
 greeting roster::own_greeting() const noexcept {
     greeting own = engine_.own_greeting();
+    own.receive_window = engine_.limits.receive_window;  // A job's ranks are never held off.
     own.rank = rank_;
     own.door = door_;
     return own;
@@ -58,8 +71,8 @@ connection& roster::open(int rank) {
             made.abort();
         } else if (rank == rank_) {
             made.attach(make_self_link(), own_greeting(), "this rank");
-        } else if (std::ranges::find(dead_, rank) != dead_.end()) {
-            made.fail(death_of(rank));
+        } else if (is_dead(rank)) {
+            give_up_on(rank, death_of(rank));
         } else if (!addresses_.empty()) {
             dial(rank);
         }
@@ -68,6 +81,7 @@ connection& roster::open(int rank) {
 }
 
 void roster::dial(int rank) {
+    members_[rank].dialling = rank > rank_;
     greeting own = own_greeting();
     own.door = addresses_[rank].door;
     core_.connect(addresses_[rank].text, key_, own,
@@ -81,10 +95,13 @@ void roster::dial(int rank) {
 
 void roster::on_dialled(int rank, const error_code& ec, established made) {
     member& other = members_[rank];
+    other.dialling = false;
     if (other.peer->peer_rank() >= 0 || other.peer->closed()) {
         return;  // The knock was overtaken by what it asks for, or by the rank's death.
     }
-    if (ec == error::connection_failed || (!ec && made.peer.door != addresses_[rank].door)) {
+    if (ec && is_dead(rank)) {
+        other.peer->fail(death_of(rank));
+    } else if (ec == error::connection_failed || (!ec && made.peer.door != addresses_[rank].door)) {
         other.peer->fail(absence(rank, ec ? ec.message() : "another process has its port"));
     } else if (ec) {
         other.peer->fail(ec);
@@ -122,6 +139,9 @@ void roster::on_accepted(established made) {
 void roster::attach(connection& to, established made) noexcept {
     to.attach(std::move(made.carrier), made.peer, std::move(made.remote_address));
     to.post({.kind = wire::type::pong});
+    for (const std::string& notice : collectives.recent()) {
+        to.post_notice(notice);
+    }
     for (const int rank : dead_) {
         to.post({.kind = wire::type::death, .id = static_cast<std::uint32_t>(rank)});
     }
@@ -145,9 +165,9 @@ void roster::on_ending(connection& which) noexcept {
     } else if (&which == found->peer) {
         drop(found->knock);
         // A rank that is leaving hangs up on a new link without a word, and one that takes a link
-        // speaks at once.
-        if (which.ever_heard() && which.ending() != error::peer_closed &&
-            which.ending() != error::closed) {
+        // speaks at once. A failure of this side's own says nothing about it.
+        if (which.ever_heard() &&
+            (which.ending() == error::peer_lost || which.ending() == error::protocol_violation)) {
             declare_dead(rank);
         }
         which.guarded([this] { watch_successor(); });
@@ -198,27 +218,66 @@ error_code roster::death_of(int rank) noexcept {
 
 void roster::on_death_notice(std::uint32_t rank) noexcept {
     if (rank < members_.size()) {
-        declare_dead(static_cast<int>(rank));
+        record_death(static_cast<int>(rank));
     }
 }
 
 void roster::declare_dead(int rank) noexcept {
-    if (disbanded_ || std::ranges::find(dead_, rank) != dead_.end()) {
+    record_death(rank);
+    tell_communicators();
+}
+
+bool roster::is_dead(int rank) const noexcept {
+    return std::ranges::find(dead_, rank) != dead_.end();
+}
+
+void roster::record_death(int rank) noexcept {
+    if (disbanded_ || is_dead(rank)) {
         return;
     }
     dead_.push_back(rank);
-    const error_code why = death_of(rank);
-    // A link of its own is left to deliver what has arrived, and to find the death for itself.
-    if (connection* peer = members_[rank].peer; peer != nullptr && peer->peer_rank() < 0) {
-        peer->fail(why);
-    }
     for (const member& each : members_) {
         if (each.peer != nullptr) {
             each.peer->post({.kind = wire::type::death, .id = static_cast<std::uint32_t>(rank)});
         }
     }
     for (death_listener& each : listeners) {
-        each.on_death(engine_, rank, why);
+        each.on_death(engine_, rank, death_of(rank));
+    }
+    // The news may have overtaken the rank's last messages, and even the hand-over of their link.
+    try {
+        core_.thread.post([self = shared_from_this(), rank] {
+            const driver::session held(self->core_.drive);
+            self->take_last_messages(rank);
+            self->tell_communicators();
+        });
+    } catch (const std::exception&) {
+        tell_communicators();
+    }
+}
+
+// A link, or a dial that may yet give one, is left to find the death for itself.
+void roster::take_last_messages(int rank) noexcept {
+    constexpr int most_polls = 64;  // The rank may only have been taken for dead.
+    const member& other = members_[rank];
+    if (other.peer == nullptr || other.dialling) {
+        return;
+    }
+    if (other.peer->peer_rank() < 0) {
+        other.peer->fail(death_of(rank));
+        return;
+    }
+    other.peer->touch();
+    for (int polls = 0; polls < most_polls && other.peer->poll(); ++polls) {
+    }
+}
+
+void roster::tell_communicators() noexcept {
+    while (mourned_ < dead_.size()) {
+        const int rank = dead_[mourned_++];
+        for (death_listener& each : communicators) {
+            each.on_death(engine_, rank, death_of(rank));
+        }
     }
 }
 
@@ -240,6 +299,9 @@ void roster::disband() noexcept {
     for (member& each : members_) {
         drop(each.knock);
         drop(each.peer);
+    }
+    for (const auto& [space, ledger] : collectives.all()) {
+        close_spaces(engine_, space);
     }
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "api/core.hpp"
+#include "group/ledgers.hpp"
 
 namespace millrace::detail {
 
@@ -50,29 +51,45 @@ public:
     bool ring_closed(error_code& ec) noexcept;
 
     void declare_dead(int rank) noexcept;
-    [[nodiscard]] const std::vector<int>& dead() const noexcept { return dead_; }
+
+    /// The deaths that the `communicators` have been told of.
+    [[nodiscard]] std::span<const int> dead() const noexcept {
+        return std::span(dead_).first(mourned_);
+    }
     static error_code death_of(int rank) noexcept;
 
     /// The last communicator is gone: the connections close once their operations have completed.
     void disband() noexcept;
 
+    /// Told of a death at once.
     intrusive_list<death_listener, death_listener> listeners;
+
+    /// Told once what the rank had sent has been taken in.
+    intrusive_list<death_listener, death_listener> communicators;
+
+    ledgers collectives;
 
 private:
     struct member {
         connection* peer = nullptr;
         connection* knock = nullptr;
+        bool dialling = false;  ///< For the connection itself.
     };
 
     connection& open(int rank);
     void dial(int rank);
     void give_up_on(int rank, const error_code& why);
+    [[nodiscard]] bool is_dead(int rank) const noexcept;
+    void record_death(int rank) noexcept;
+    void take_last_messages(int rank) noexcept;
+    void tell_communicators() noexcept;
     void watch_successor();
     void on_dialled(int rank, const error_code& ec, established made);
     void attach(connection& to, established made) noexcept;
 
     void on_ending(connection& which) noexcept override;
     void on_death_notice(std::uint32_t rank) noexcept override;
+    void on_notice(frame_view bytes) noexcept override { collectives.on_notice(bytes); }
     void on_shutdown() noexcept override;
 
     core& core_;
@@ -84,6 +101,7 @@ private:
     std::vector<rank_address> addresses_;  ///< Empty until the ranks have met.
     std::string key_;
     std::vector<int> dead_;
+    std::size_t mourned_ = 0;
 };
 
 }  // namespace millrace::detail

@@ -235,8 +235,7 @@ MPI_FUNCTION(MPI_Barrier)(MPI_Comm comm) {
 }
 
 MPI_FUNCTION(MPI_Bcast)(void* buf, int count, MPI_Datatype type, int root, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::broadcast, root, [&](const communicator& on) {
         if (on.inter()) {
             with_root(
                 on, root, leg::way::send,
@@ -257,8 +256,7 @@ MPI_FUNCTION(MPI_Bcast)(void* buf, int count, MPI_Datatype type, int root, MPI_C
 
 MPI_FUNCTION(MPI_Gather)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
                          int recvcount, MPI_Datatype recvtype, int root, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::gather, root, [&](const communicator& on) {
         group& in = *on.all;
         const bool is_root = in.rank == root_of(on, root);
         if (on.inter() || (is_root ? buffer_of(recvbuf, recvcount, recvtype)
@@ -283,8 +281,7 @@ MPI_FUNCTION(MPI_Gather)(const void* sendbuf, int sendcount, MPI_Datatype sendty
 MPI_FUNCTION(MPI_Gatherv)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
                           const int recvcounts[], const int recvdispls[], MPI_Datatype recvtype,
                           int root, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::gather, root, [&](const communicator& on) {
         with_root(
             on, root, leg::way::receive,
             [&] { return varied_parts(on, recvbuf, recvcounts, recvdispls, recvtype); }, sendbuf,
@@ -294,8 +291,7 @@ MPI_FUNCTION(MPI_Gatherv)(const void* sendbuf, int sendcount, MPI_Datatype sendt
 
 MPI_FUNCTION(MPI_Scatter)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
                           int recvcount, MPI_Datatype recvtype, int root, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::scatter, root, [&](const communicator& on) {
         with_root(
             on, root, leg::way::send, [&] { return equal_parts(on, sendbuf, sendcount, sendtype); },
             recvbuf, recvcount, recvtype);
@@ -305,8 +301,7 @@ MPI_FUNCTION(MPI_Scatter)(const void* sendbuf, int sendcount, MPI_Datatype sendt
 MPI_FUNCTION(MPI_Scatterv)(const void* sendbuf, const int sendcounts[], const int senddispls[],
                            MPI_Datatype sendtype, void* recvbuf, int recvcount,
                            MPI_Datatype recvtype, int root, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::scatter, root, [&](const communicator& on) {
         with_root(
             on, root, leg::way::send,
             [&] { return varied_parts(on, sendbuf, sendcounts, senddispls, sendtype); }, recvbuf,
@@ -316,8 +311,7 @@ MPI_FUNCTION(MPI_Scatterv)(const void* sendbuf, const int sendcounts[], const in
 
 MPI_FUNCTION(MPI_Allgather)(const void* sendbuf, int sendcount, MPI_Datatype sendtype,
                             void* recvbuf, int recvcount, MPI_Datatype recvtype, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::allgather, 0, [&](const communicator& on) {
         group& in = *on.all;
         const auto own = unless_in_place(on, sendbuf, sendcount, sendtype);
         if (own && on.inter()) {
@@ -332,8 +326,7 @@ MPI_FUNCTION(MPI_Allgather)(const void* sendbuf, int sendcount, MPI_Datatype sen
 MPI_FUNCTION(MPI_Allgatherv)(const void* sendbuf, int sendcount, MPI_Datatype sendtype,
                              void* recvbuf, const int recvcounts[], const int recvdispls[],
                              MPI_Datatype recvtype, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::allgather, 0, [&](const communicator& on) {
         const auto own = unless_in_place(on, sendbuf, sendcount, sendtype);
         const parts all = varied_parts(on, recvbuf, recvcounts, recvdispls, recvtype);
         if (own && on.inter()) {
@@ -346,8 +339,7 @@ MPI_FUNCTION(MPI_Allgatherv)(const void* sendbuf, int sendcount, MPI_Datatype se
 
 MPI_FUNCTION(MPI_Alltoall)(const void* sendbuf, int sendcount, MPI_Datatype sendtype, void* recvbuf,
                            int recvcount, MPI_Datatype recvtype, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::alltoall, 0, [&](const communicator& on) {
         alltoall(*on.all,
                  in_place(on, sendbuf) ? parts{} : equal_parts(on, sendbuf, sendcount, sendtype),
                  equal_parts(on, recvbuf, recvcount, recvtype));
@@ -357,8 +349,7 @@ MPI_FUNCTION(MPI_Alltoall)(const void* sendbuf, int sendcount, MPI_Datatype send
 MPI_FUNCTION(MPI_Alltoallv)(const void* sendbuf, const int sendcounts[], const int senddispls[],
                             MPI_Datatype sendtype, void* recvbuf, const int recvcounts[],
                             const int recvdispls[], MPI_Datatype recvtype, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::alltoall, 0, [&](const communicator& on) {
         alltoall(*on.all,
                  in_place(on, sendbuf)
                      ? parts{}
@@ -370,8 +361,7 @@ MPI_FUNCTION(MPI_Alltoallv)(const void* sendbuf, const int sendcounts[], const i
 MPI_FUNCTION(MPI_Alltoallw)(const void* sendbuf, const int sendcounts[], const int senddispls[],
                             const MPI_Datatype sendtypes[], void* recvbuf, const int recvcounts[],
                             const int recvdispls[], const MPI_Datatype recvtypes[], MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::alltoall, 0, [&](const communicator& on) {
         alltoall(*on.all,
                  in_place(on, sendbuf)
                      ? parts{}

@@ -18,4 +18,25 @@ bool in_place(const communicator& on, const void* base);
 /// Sends each rank its one of `all`, which only the root has.
 void scatter(group& in, int root, const parts& all, const buffer& own);
 
+/// Runs `body(communicator)` as one collective call. A bad argument that every rank refuses leaves
+/// the communicator whole, as programs that test for errors expect.
+template <class Body>
+int collectively(MPI_Comm comm, collective kind, int root, Body body,
+                 const char* function = __builtin_FUNCTION()) {
+    const auto call = [&] {
+        const communicator& on = communicator_of(comm);
+        // The two sides of an intercommunicator name the root differently.
+        const error_code broken = on.all->begin_call(kind, on.inter() ? 0 : root);
+        try {
+            check(broken);
+            body(on);
+        } catch (const std::exception& cause) {
+            on.all->refuse_call(cause.what());
+            throw;
+        }
+        on.all->end_call({});
+    };
+    return guarded(comm, call, function);
+}
+
 }  // namespace millrace::detail::mpi

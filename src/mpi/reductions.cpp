@@ -134,8 +134,7 @@ void scan(group& in, segment running, const reducer& combine, OnLower on_lower) 
 
 MPI_FUNCTION(MPI_Reduce)(const void* sendbuf, void* recvbuf, int count, MPI_Datatype type,
                          MPI_Op op, int root, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::reduce, root, [&](const communicator& on) {
         if (on.inter()) {
             reduce_across(on, sendbuf, recvbuf, count, type, op, root);
             return;
@@ -154,8 +153,7 @@ MPI_FUNCTION(MPI_Reduce)(const void* sendbuf, void* recvbuf, int count, MPI_Data
 
 MPI_FUNCTION(MPI_Allreduce)(const void* sendbuf, void* recvbuf, int count, MPI_Datatype type,
                             MPI_Op op, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::allreduce, 0, [&](const communicator& on) {
         reducer combine(op, type_of(type));
         if (on.inter()) {
             reduce_and_share(
@@ -172,23 +170,21 @@ MPI_FUNCTION(MPI_Allreduce)(const void* sendbuf, void* recvbuf, int count, MPI_D
 
 MPI_FUNCTION(MPI_Reduce_scatter)(const void* sendbuf, void* recvbuf, const int counts[],
                                  MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::reduce_scatter, 0, [&](const communicator& on) {
         reduce_scatter(on, sendbuf, recvbuf, given(counts, on.size), type, op);
     });
 }
 
 MPI_FUNCTION(MPI_Reduce_scatter_block)(const void* sendbuf, void* recvbuf, int count,
                                        MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
-    return guarded(comm, [&] {
-        const communicator& on = communicator_of(comm);
+    return collectively(comm, collective::reduce_scatter, 0, [&](const communicator& on) {
         reduce_scatter(on, sendbuf, recvbuf, std::vector(on.size, count), type, op);
     });
 }
 
 MPI_FUNCTION(MPI_Scan)(const void* sendbuf, void* recvbuf, int count, MPI_Datatype type, MPI_Op op,
                        MPI_Comm comm) {
-    return guarded(comm, [&] {
+    return collectively(comm, collective::scan, 0, [&](const communicator& /*on*/) {
         group& in = *intracommunicator_of(comm).all;
         const reducer combine(op, type_of(type));
         const payload total = accumulator(sendbuf, recvbuf, count, type);
@@ -199,7 +195,7 @@ MPI_FUNCTION(MPI_Scan)(const void* sendbuf, void* recvbuf, int count, MPI_Dataty
 
 MPI_FUNCTION(MPI_Exscan)(const void* sendbuf, void* recvbuf, int count, MPI_Datatype type,
                          MPI_Op op, MPI_Comm comm) {
-    return guarded(comm, [&] {
+    return collectively(comm, collective::scan, 0, [&](const communicator& /*on*/) {
         group& in = *intracommunicator_of(comm).all;
         const reducer combine(op, type_of(type));
         const payload running(buffer_of(sendbuf != MPI_IN_PLACE ? sendbuf : recvbuf, count, type),

@@ -74,6 +74,17 @@ public:
         }
     }
 
+    /// Describes a request that is complete, and leaves it active.
+    void look_at(MPI_Request handle) {
+        MPI_Status* const status = statuses_ != nullptr ? statuses_ + taken_ : nullptr;
+        ++taken_;
+        if (request* const found = active(handle); found == nullptr) {
+            set_empty_status(status);
+        } else if (const int code = found->report(status)) {
+            note(*found, code);
+        }
+    }
+
     /// Leaves a request as it is, unfinished.
     void pass_over() {
         codes_.resize(++taken_, MPI_SUCCESS);
@@ -132,6 +143,12 @@ void take_one(MPI_Request& handle, MPI_Status* status) {
     ended.finish_one();
 }
 
+void look_at_one(MPI_Request handle, MPI_Status* status) {
+    harvest seen(status);
+    seen.look_at(handle);
+    seen.finish_one();
+}
+
 bool met_death(MPI_Request handle) {
     request* const found = active(handle);
     return found != nullptr && found->unfinished() == nullptr && found->lost_its_peer();
@@ -172,7 +189,7 @@ void take_all(std::span<MPI_Request> handles, MPI_Status* statuses) {
 constexpr int none_yet = -1;
 
 /// The first that is active and complete, `none_yet`, or `MPI_UNDEFINED` if none is active.
-int first_complete(std::span<MPI_Request> handles) {
+int first_complete(std::span<const MPI_Request> handles) {
     int otherwise = MPI_UNDEFINED;
     for (const MPI_Request& handle : handles) {
         if (request* const found = active(handle)) {
@@ -185,7 +202,7 @@ int first_complete(std::span<MPI_Request> handles) {
     return otherwise;
 }
 
-int test_any(std::span<MPI_Request> handles) {
+int test_any(std::span<const MPI_Request> handles) {
     int first = none_yet;
     test([&] { return (first = first_complete(handles)) != none_yet; });
     return first;
@@ -218,14 +235,20 @@ void take_any(std::span<MPI_Request> handles, int first, int* index, MPI_Status*
     }
 }
 
-void take_some(std::span<MPI_Request> handles, int first, int* completed, int* indices,
+/// With constant handles it only looks at them.
+template <class Handle>
+void take_some(std::span<Handle> handles, int first, int* completed, int* indices,
                MPI_Status* statuses) {
     given(completed) = first != MPI_UNDEFINED ? 0 : MPI_UNDEFINED;
     harvest ended(statuses);
     for (int index = first; first >= 0 && index < std::ssize(handles); ++index) {
         if (active(handles[index]) != nullptr && is_complete(handles[index])) {
             (&given(indices))[ended.taken()] = index;
-            ended.take(handles[index]);
+            if constexpr (std::is_const_v<Handle>) {
+                ended.look_at(handles[index]);
+            } else {
+                ended.take(handles[index]);
+            }
             *completed = ended.taken();
         }
     }
@@ -407,11 +430,43 @@ MPI_FUNCTION(MPI_Startall)(int count, MPI_Request requests[]) {
 MPI_FUNCTION(MPI_Request_get_status)(MPI_Request request, int* flag, MPI_Status* status) {
     return guarded(MPI_COMM_SELF, [&] {
         given(flag) = test([&] { return is_complete(request); });
-        if (auto* const found = active(request); found == nullptr) {
-            set_empty_status(status);
-        } else if (const int code = *flag != 0 ? found->report(status) : MPI_SUCCESS) {
-            throw failure_on(*found->on, code, found->cause());
+        if (*flag != 0) {
+            look_at_one(request, status);
         }
+    });
+}
+
+MPI_FUNCTION(MPI_Request_get_status_all)(int count, const MPI_Request requests[], int* flag,
+                                         MPI_Status* statuses) {
+    return guarded(MPI_COMM_SELF, [&] {
+        const auto handles = given(requests, count);
+        given(flag) = test([&] { return std::ranges::all_of(handles, is_complete); });
+        harvest seen(statuses);
+        for (MPI_Request handle : handles.first(*flag != 0 ? handles.size() : 0)) {
+            seen.look_at(handle);
+        }
+        seen.finish_many();
+    });
+}
+
+MPI_FUNCTION(MPI_Request_get_status_any)(int count, const MPI_Request requests[], int* index,
+                                         int* flag, MPI_Status* status) {
+    return guarded(MPI_COMM_SELF, [&] {
+        const auto handles = given(requests, count);
+        const int first = test_any(handles);
+        given(flag) = first != none_yet;
+        given(index) = first != none_yet ? first : MPI_UNDEFINED;
+        if (first != none_yet) {
+            look_at_one(first >= 0 ? handles[first] : MPI_REQUEST_NULL, status);
+        }
+    });
+}
+
+MPI_FUNCTION(MPI_Request_get_status_some)(int count, const MPI_Request requests[], int* completed,
+                                          int indices[], MPI_Status* statuses) {
+    return guarded(MPI_COMM_SELF, [&] {
+        const auto handles = given(requests, count);
+        take_some(handles, test_any(handles), completed, indices, statuses);
     });
 }
 

@@ -94,7 +94,7 @@ void deliver_everything() {
     finish_buffered_sends();
     finish_freed_requests();
     disband_communicators();
-    check(ec);
+    check(ec == error::communicator_broken ? error_code{} : ec);  // The program has been told.
 }
 
 }  // namespace

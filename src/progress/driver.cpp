@@ -226,6 +226,22 @@ driver::stint driver::take_over() noexcept {
     }
 }
 
+bool driver::look_in(bool (*ask)(engine&)) noexcept {
+    const time_point deadline = time_point::clock::now() + 3s;
+    bool held = false;
+    back_off_until([&] {
+        held = lock_.try_lock_to_poll();
+        return held || time_point::clock::now() > deadline;
+    });
+    if (!held) {
+        return false;
+    }
+    keep_house();
+    const bool answer = ask(engine_);
+    release_with_chores(role::poller);
+    return answer;
+}
+
 void driver::stand_down() noexcept {
     const session held(*this);
     if (engine_.rest()) {

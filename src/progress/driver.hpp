@@ -49,6 +49,11 @@ public:
     /// Drives until one of `requests` is done or `deadline` passes: spinning, then asleep.
     void wait(std::span<request_base* const> requests, time_point deadline) noexcept;
 
+    /// Gives the engine a whole turn, timers included, and then to `ask`. It is for a process that
+    /// is exiting, perhaps from a signal handler that interrupted the holder, so it waits only so
+    /// long for the engine, and is then false.
+    bool look_in(bool (*ask)(engine&)) noexcept;
+
     /// A caller that has been polling stops: the progress thread is on call from now, not a tick
     /// later.
     void stand_down() noexcept;

@@ -45,35 +45,52 @@ void connection::note_unflushed() noexcept {
     }
 }
 
-void connection::post(const wire::control& frame) noexcept {
+void connection::post(const wire::control& frame, std::string_view notice) noexcept {
     if (!sound_ || said_goodbye_) {
         return;
     }
     touch();
     guarded([&] {
-        if (std::byte* room = reserve(sizeof frame)) {
-            wire::put(room, frame);
-            commit(sizeof frame);
+        if ((!controls_ || send_controls()) && write_control(frame, notice)) {
             return;
         }
         if (!controls_) {
-            controls_ = std::make_unique<std::deque<wire::control>>();
+            controls_ = std::make_unique<waiting_controls>();
         }
-        controls_->push_back(frame);
-        if (controls_->size() > most_waiting_controls) {
+        if (frame.kind == wire::type::notice) {
+            controls_->notices.emplace_back(notice);
+        }
+        controls_->frames.push_back(frame);
+        controls_->dones += frame.kind == wire::type::done ? 1 : 0;
+        if (controls_->frames.size() > most_waiting_controls) {
             violation("it keeps asking and reads no answers");
         }
     });
 }
 
+bool connection::write_control(const wire::control& frame, std::string_view notice) {
+    const std::size_t size = sizeof frame + notice.size();
+    std::byte* room = link_->reserve(size);
+    if (room == nullptr) {
+        return false;
+    }
+    std::ranges::copy(std::as_bytes(std::span(notice)), wire::put(room, frame));
+    // Without its `done`, a message that was received would fail at its sender.
+    frame.kind == wire::type::done ? commit_owed(size) : commit(size);
+    return true;
+}
+
 bool connection::send_controls() {
-    for (; !controls_->empty(); controls_->pop_front()) {
-        std::byte* room = link_->reserve(sizeof(wire::control));
-        if (room == nullptr) {
+    auto& [frames, notices, dones] = *controls_;
+    for (; !frames.empty(); frames.pop_front()) {
+        const bool is_notice = frames.front().kind == wire::type::notice;
+        if (!write_control(frames.front(), is_notice ? notices.front() : std::string_view())) {
             return false;
         }
-        wire::put(room, controls_->front());
-        commit(sizeof(wire::control));
+        if (is_notice) {
+            notices.pop_front();
+        }
+        dones -= frames.front().kind == wire::type::done ? 1 : 0;
     }
     controls_.reset();
     return true;
@@ -131,7 +148,10 @@ bool connection::poll() noexcept {
             flush();
         }
         progress = link_->poll(*this);
-        trickling_ = trickling_ || (progress && in.streaming());
+        if (progress && traits_.streams) {
+            trickling_ = trickling_ || in.streaming();
+            heartbeat_.on_activity();
+        }
         if (sound_ && controls_) {
             send_controls();
         }
@@ -155,6 +175,9 @@ bool connection::poll() noexcept {
 }
 
 bool connection::arm() noexcept {
+    if (sound_ && out.rest()) {
+        return false;
+    }
     if (sound_) {
         guarded([this] { armed_ = !needs_flush_ && link_->arm(); });
         if (!armed_) {
@@ -174,6 +197,7 @@ bool connection::arm() noexcept {
 
 bool connection::on_frame(frame_view frame) {
     heard_ = ever_heard_ = true;
+    delivery_.on_heard();
     const auto kind = frame.empty() ? wire::type{} : static_cast<wire::type>(frame[0]);
     if (!sound_) {
         return false;
@@ -195,14 +219,19 @@ void connection::on_control(frame_view frame) {
     if (!wire::take(frame, header) || header.kind < wire::type::ready ||
         header.kind > wire::type::recall ||
         (!frame.empty() && header.kind != wire::type::data && header.kind != wire::type::offer &&
-         header.kind != wire::type::lend)) {
+         header.kind != wire::type::lend && header.kind != wire::type::notice)) {
         violation("it sent a frame of an unknown type or the wrong length");
     } else if (header.kind <= wire::type::starved) {
         in.on_control(header, frame);
     } else if (header.kind <= wire::type::credit) {
         out.on_control(header);
     } else if (header.kind == wire::type::ping) {
-        post({.kind = wire::type::pong});
+        post({.kind = wire::type::pong, .id = header.id});
+    } else if (header.kind == wire::type::pong) {
+        heartbeat_.on_pong();
+        delivery_.on_pong(header.id);
+    } else if (header.kind == wire::type::notice && peer_rank_ >= 0 && owner_.observer != nullptr) {
+        owner_.observer->on_notice(frame.first(std::min(frame.size(), wire::longest_notice)));
     } else if (header.kind == wire::type::death && peer_rank_ >= 0 && owner_.observer != nullptr) {
         owner_.observer->on_death_notice(header.id);
     } else if (header.kind == wire::type::closing) {

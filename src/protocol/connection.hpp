@@ -4,8 +4,10 @@
 #include <memory>
 #include <string>
 
+#include "protocol/delivery.hpp"
 #include "protocol/device_loans.hpp"
 #include "protocol/greeting.hpp"
+#include "protocol/heartbeat.hpp"
 #include "protocol/inbox.hpp"
 #include "protocol/outbox.hpp"
 #include "transport/link.hpp"
@@ -13,6 +15,8 @@
 namespace millrace::detail {
 
 struct awake;
+struct left_over;
+struct stalled;
 struct unflushed;
 struct unwanted;
 
@@ -21,6 +25,8 @@ struct unwanted;
 /// It is awake, and polled, while it is busy; otherwise its link is armed. `touch` comes before
 /// any use of the link.
 class connection final : public list_hook<awake>,
+                         public list_hook<left_over>,
+                         public list_hook<stalled>,
                          public list_hook<unflushed>,
                          public list_hook<unwanted>,
                          private link_handler {
@@ -73,6 +79,16 @@ public:
     void wait_closed(completion& done, time_point deadline, bool closes);
     void abort() noexcept;
 
+    // When the context or the process is ending.
+
+    /// Starts to find out whether every completed operation has reached the peer.
+    void confirm_delivery() noexcept;
+    [[nodiscard]] bool confirming() const noexcept { return sound_ && delivery_.awaits_receipt(); }
+
+    /// Stops waiting for a peer that does not answer, if that loses nothing. With `leaving` it also
+    /// ends the connection, and with `hurry` its rendezvous too.
+    void on_farewell_tick(bool leaving, bool hurry) noexcept;
+
     /// Why no more messages will come, or no error while they may.
     [[nodiscard]] const error_code& ending() const noexcept { return ending_; }
     [[nodiscard]] bool closed() const noexcept { return closed_; }
@@ -98,14 +114,25 @@ public:
     }
     void commit(std::size_t size);
 
+    /// For a frame that stands for a completed operation.
+    void commit_owed(std::size_t size) {
+        commit(size);
+        delivery_.owe(*link_);
+    }
+
     /// Sends a control frame, or keeps it until there is room. Once the link is over, drops it.
-    void post(const wire::control& frame) noexcept;
+    void post(const wire::control& frame) noexcept { post(frame, {}); }
+
+    /// Likewise, a `notice` for the peer's observer.
+    void post_notice(std::string_view bytes) noexcept {
+        post({.kind = wire::type::notice}, bytes.substr(0, wire::longest_notice));
+    }
     bool send_stream(const wire::control& header, segments payload);
     void read(std::span<const read_range> ranges, const std::shared_ptr<shared_block>& block,
               read_job& job);
     [[nodiscard]] std::uint64_t frames_sent() const noexcept { return frames_sent_; }
 
-    /// For a caller's own frame: commits it, and flushes unless the link is gathering. Where a
+    /// For a caller's own message: commits it, and flushes unless the link is gathering. Where a
     /// flush is costly, the first frame after a poll goes at once and later ones wait for the next
     /// poll. Returns whether this one waits.
     bool commit_and_push(std::size_t size) noexcept {
@@ -113,6 +140,7 @@ public:
         ++frames_sent_;
         guarded([&] {
             link_->commit(size);
+            delivery_.owe(*link_);
             if (!waits) {
                 link_->flush();
                 gathering_ = traits_.gathers;
@@ -164,6 +192,13 @@ public:
     void on_heard() noexcept { heard_ = true; }
     void on_liveness_tick() noexcept;
 
+    /// Comes often while it is awake.
+    void on_clock(time_point now) noexcept {
+        if (traits_.streams && heartbeat_.due(now, frames_sent_)) {
+            post({.kind = wire::type::pong});
+        }
+    }
+
     /// How many liveness ticks make a peer timeout.
     static constexpr int ticks_per_timeout = 6;
 
@@ -180,6 +215,13 @@ public:
 private:
     class close_waiter;
 
+    /// Control frames that wait for room, and the bytes of the notices among them.
+    struct waiting_controls {
+        std::deque<wire::control> frames;
+        std::deque<std::string> notices;
+        std::size_t dones = 0;
+    };
+
     bool on_frame(frame_view frame) override;
     void on_stream_sent() override;
     void on_stream_received() override;
@@ -188,7 +230,10 @@ private:
     void refuse_send(completion& done) noexcept;
     void on_control(frame_view frame);
     void on_peer_closing() noexcept;
+    void post(const wire::control& frame, std::string_view notice) noexcept;
+    bool write_control(const wire::control& frame, std::string_view notice);
     bool send_controls();
+    [[nodiscard]] bool holds_done() const noexcept { return controls_ && controls_->dones != 0; }
     void note_unflushed() noexcept;
     void flush();
     bool advance_close() noexcept;
@@ -199,7 +244,7 @@ private:
     endpoint_id id_;
     std::unique_ptr<link> link_;
     link_traits traits_;
-    std::unique_ptr<std::deque<wire::control>> controls_;  ///< Null unless some are waiting.
+    std::unique_ptr<waiting_controls> controls_;  ///< Null unless some are waiting.
     std::uint64_t frames_sent_ = 0;
     std::size_t handles_ = 0;
     std::size_t references_ = 0;
@@ -213,6 +258,9 @@ private:
     bool trickling_ = false;  ///< Part of a stream came, and no frame can until it has ended.
     bool ever_heard_ = false;
     int silent_ticks_ = 0;
+    bool kept_waiting_ = false;  ///< Its peer has been slow to answer at the end.
+    heartbeat heartbeat_;
+    delivery delivery_;
 
     // A graceful close: each side says `closing` after its last message, and `goodbye` once it
     // has heard the other's and no rendezvous is left.

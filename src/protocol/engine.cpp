@@ -2,15 +2,17 @@
 
 #include <atomic>
 
-#include "base/log.hpp"
-
 namespace millrace::detail {
 namespace {
 
 std::atomic<std::uint64_t> next_endpoint_id{1};
 
-/// What is kept for endpoints that are gone, in case a wildcard receive asks for it.
-constexpr std::size_t most_orphaned_bytes = 32 * mib;
+/// How long an ending context or process waits for the word of a peer whose host has everything.
+constexpr auto farewell_tick = 4 * heartbeat::period;
+
+/// How many of those the rendezvous in progress get. No send of theirs has succeeded yet, and they
+/// may be waiting for the peer's application.
+constexpr int ticks_for_rendezvous = 10;
 
 }  // namespace
 
@@ -22,7 +24,7 @@ engine::engine(const settings& given, device* driver, registration_cache& regist
       fallbacks(notes),
       wake(to_wake),
       watcher(descriptors),
-      receive_budget(given.receive_budget),
+      receive_budget{given.receive_budget},
       blocks(registrations, wake),
       staging(blocks, registrations),
       lender(given, driver, notes, wake) {}
@@ -49,7 +51,8 @@ connection* engine::find(endpoint_id id) const noexcept {
 }
 
 greeting engine::own_greeting() const noexcept {
-    return {limits.receive_window, inbox::most_announcements, -1};
+    return {left_behind.hold_senders_off() ? 0 : limits.receive_window, inbox::most_announcements,
+            -1};
 }
 
 copier& engine::gpu_work() {
@@ -122,28 +125,11 @@ void engine::dispose(connection& which) noexcept {
     if (!which.in.admitted()) {
         which.in.drop_unmatched();
     }
-    if (const auto known = orphans_.find(which.id()); known != orphans_.end()) {
-        orphaned_bytes_ -= known->second;
-        orphans_.erase(known);
-    }
-    if (!which.referenced()) {
+    if (which.referenced()) {
+        left_behind.keep(which);
+    } else {
+        left_behind.forget(which);
         connections_.erase(which.id());
-        return;
-    }
-    try {
-        const std::size_t cost = sizeof(connection) + which.in.held();
-        orphans_.emplace(which.id(), cost);
-        orphaned_bytes_ += cost;
-    } catch (const std::bad_alloc&) {
-        which.in.drop_unmatched();
-    }
-    while (orphaned_bytes_ > most_orphaned_bytes) {
-        connection& oldest = *find(orphans_.begin()->first);
-        log(log_level::warning, "dropping unreceived messages from ", oldest.remote_address(),
-            ": its endpoint is gone, and more than 32 MiB of such messages are waiting");
-        oldest.in.drop_unmatched();
-        orphaned_bytes_ -= orphans_.begin()->second;
-        orphans_.erase(orphans_.begin());
     }
 }
 
@@ -156,6 +142,29 @@ void engine::advance_clock(time_point now) noexcept {
         }
     }
     start_liveness(now);
+    advance_farewell(now);
+    stalls.advance(now);
+    for (connection& each : awake_) {
+        each.on_clock(now);
+    }
+}
+
+void engine::advance_farewell(time_point now) noexcept {
+    if (!farewell_ticks_) {
+        return;
+    }
+    if (now >= next_farewell_tick_) {
+        next_farewell_tick_ = never;
+        const bool hurry = ++*farewell_ticks_ >= ticks_for_rendezvous;
+        for (const auto& [id, each] : connections_) {
+            each->on_farewell_tick(refusal_.failed(), hurry);
+        }
+        if (refusal_ ? open_connections_ == 0 : !confirming()) {
+            farewell_ticks_.reset();
+            return;
+        }
+    }
+    next_farewell_tick_ = std::min(next_farewell_tick_, now + farewell_tick);
 }
 
 void engine::start_liveness(time_point now) noexcept {
@@ -173,7 +182,8 @@ time_point engine::next_timer(time_point now) noexcept {
         next_liveness_tick_ = never;
     }
     completions.deadlines_changed = false;
-    return std::min(completions.next_deadline(), next_liveness_tick_);
+    return std::min({completions.next_deadline(), next_liveness_tick_, next_farewell_tick_,
+                     stalls.advance(now)});
 }
 
 bool engine::has_sleepers() noexcept {
@@ -227,15 +237,30 @@ void engine::on_woken() noexcept {
     }
 }
 
+void engine::confirm_delivery() noexcept {
+    for (const auto& [id, each] : connections_) {
+        each->confirm_delivery();
+    }
+    farewell_ticks_ = 0;
+    next_farewell_tick_ = next_liveness_tick_ = never;
+    completions.deadlines_changed = true;
+}
+
+bool engine::confirming() const noexcept {
+    return std::ranges::any_of(connections_,
+                               [](const auto& each) { return each.second->confirming(); });
+}
+
 void engine::begin_shutdown() noexcept {
     refusal_ = error::closed;
-    matching.withdraw_unbound([](const match_key&) { return true; }, operation_aborted());
+    matching.withdraw_unbound([](const receive_operation&) { return true; }, operation_aborted());
     for (const auto& [id, each] : connections_) {
         each->close();
         each->out.fail_queued(operation_aborted());
         each->in.fail_receives(operation_aborted());
         each->in.refuse_announcements(true);
     }
+    confirm_delivery();
 }
 
 void engine::abort_all() noexcept {

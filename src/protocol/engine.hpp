@@ -8,8 +8,10 @@
 #include "base/fallbacks.hpp"
 #include "base/settings.hpp"
 #include "protocol/connection.hpp"
+#include "protocol/leftovers.hpp"
 #include "protocol/matcher.hpp"
 #include "protocol/staging.hpp"
+#include "protocol/stall_watch.hpp"
 #include "protocol/transfer.hpp"
 
 namespace millrace::detail {
@@ -35,6 +37,9 @@ public:
 
     /// A rank says that this one has died.
     virtual void on_death_notice(std::uint32_t rank) noexcept = 0;
+
+    /// What a peer gave to `connection::post_notice`, unchecked.
+    virtual void on_notice(frame_view bytes) noexcept = 0;
 
 protected:
     ~connection_observer() = default;
@@ -98,8 +103,13 @@ public:
     /// The waker was called.
     void on_woken() noexcept;
 
-    /// Fails what has not matched and closes every connection gracefully. Nothing starts after
-    /// this.
+    /// The process is ending: finds out whether every completed send has reached its peer.
+    void confirm_delivery() noexcept;
+    [[nodiscard]] bool confirming() const noexcept;
+
+    /// Fails what has not matched and closes every connection gracefully. Each ends once its peer
+    /// has answered, or has every completed send, or has been silent for too long. Nothing starts
+    /// after this.
     void begin_shutdown() noexcept;
 
     /// Ends what is still open, at once.
@@ -145,7 +155,9 @@ public:
     link_watcher& watcher;
     connection_observer* observer = nullptr;
 
-    std::size_t receive_budget;
+    byte_pool receive_budget;
+    leftovers left_behind;
+    stall_watch stalls{*this};
     std::uint64_t messages_sent = 0;
     std::uint64_t messages_received = 0;
     std::atomic<bool> moves_device_memory{false};  ///< Ever. It may be read without the engine.
@@ -164,6 +176,7 @@ public:
 private:
     void settle_now() noexcept;
     void start_liveness(time_point now) noexcept;
+    void advance_farewell(time_point now) noexcept;
     void dispose(connection& which) noexcept;
     [[nodiscard]] bool gpu_awake() const noexcept { return !gpu_armed_ && gpu_busy(); }
 
@@ -172,6 +185,8 @@ private:
     bool unsettled_ = false;
     error_code refusal_;
     time_point next_liveness_tick_ = never;
+    time_point next_farewell_tick_ = never;
+    std::optional<int> farewell_ticks_;  ///< How many have passed, while they are needed.
 
     std::size_t open_connections_ = 0;
     intrusive_list<connection, awake> awake_;
@@ -182,9 +197,6 @@ private:
     intrusive_list<transfer, to_pin> registrations_;
     intrusive_list<transfer, in_line> awaiting_waker_;
 
-    /// Closed and without a handle, but with messages that a wildcard can still receive.
-    std::map<endpoint_id, std::size_t> orphans_;
-    std::size_t orphaned_bytes_ = 0;
     std::map<endpoint_id, std::unique_ptr<connection>> connections_;
 
 public:

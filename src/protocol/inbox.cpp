@@ -6,9 +6,6 @@
 namespace millrace::detail {
 namespace {
 
-/// No endpoint borrows past this, so that one flood leaves the budget to the others.
-constexpr std::size_t most_borrowed = 4 * mib;
-
 /// Only a job's ranks reach a communicator, and they reach nothing else.
 bool addressed_well(const wire::envelope& to, const connection& from) {
     return (to.space == 0) == (to.rank() < 0) && (to.space == 0) == (from.peer_rank() < 0);
@@ -17,11 +14,7 @@ bool addressed_well(const wire::envelope& to, const connection& from) {
 }  // namespace
 
 inbox::inbox(connection& of, engine& in) noexcept
-    : peer_(of), engine_(in), window_(in.limits.receive_window), sender_credit_(window_) {}
-
-inbox::~inbox() {
-    engine_.receive_budget += borrowed_;
-}
+    : peer_(of), engine_(in), window_(in.limits.receive_window, in.receive_budget) {}
 
 void inbox::admit() {
     admitted_ = true;
@@ -57,15 +50,12 @@ void inbox::on_eager(frame_view frame) {
     wire::envelope to;
     if (!wire::take(frame, to) || !addressed_well(to, peer_)) {
         peer_.violation("its message has a malformed envelope");
-    } else if (wire::cost_of(frame.size()) > sender_credit_) {
+    } else if (!window_.spend(wire::cost_of(frame.size()))) {
         peer_.violation("it sent more than its credit");
+    } else if (admitted_) {
+        engine_.matching.on_eager(peer_, to, frame);
     } else {
-        sender_credit_ -= wire::cost_of(frame.size());
-        if (admitted_) {
-            engine_.matching.on_eager(peer_, to, frame);
-        } else {
-            deliver(arrival::eager(peer_, to, frame));
-        }
+        deliver(arrival::eager(peer_, to, frame));
     }
 }
 
@@ -87,6 +77,7 @@ void inbox::on_announce(frame_view frame) {
         return;
     }
     deliver(arrival::announced(peer_, header, frame));
+    engine_.stalls.on_announced(peer_);
 }
 
 void inbox::track(arrival& message) noexcept {
@@ -99,13 +90,21 @@ void inbox::track(arrival& message) noexcept {
 void inbox::forget(const arrival& message) noexcept {
     if (!message.is_eager()) {
         announced_[message.id] = nullptr;
-        --open_;
+        if (--open_ == 0 && held() == 0) {
+            engine_.stalls.end(peer_);
+        }
     }
 }
 
 void inbox::on_control(const wire::control& frame, frame_view rest) {
     if (frame.kind == wire::type::starved) {
         on_starved(frame.size);
+        return;
+    }
+    if (frame.kind == wire::type::rested) {
+        if (!window_.on_rested(frame.size)) {
+            peer_.violation("it gave up more than its credit");
+        }
         return;
     }
     if (frame.kind != wire::type::ready && frame.kind != wire::type::withdraw) {
@@ -149,22 +148,30 @@ void inbox::on_stream_received() {
 }
 
 void inbox::on_starved(std::size_t cost) noexcept {
-    std::size_t& budget = engine_.receive_budget;
-    // A grant lasts as long as the connection, so each takes only a share of what is left.
-    const std::size_t needed = std::min(cost, most_borrowed) * 2;
-    const std::size_t extra = std::min(
-        {std::max(std::min(window_, budget / 8), needed), most_borrowed - borrowed_, budget});
-    budget -= extra;
-    borrowed_ += extra;
-    window_ += extra;
-    freed_ += extra;
-    const bool enough = sender_credit_ + freed_ >= cost;
-    return_credit(wire::control::answer | (enough ? 0 : wire::control::congested));
+    if (!engine_.left_behind.hold_senders_off()) {
+        window_.grow(cost);
+    }
+    const std::size_t returned = window_.take_credit();
+    const bool enough = window_.credit() >= cost;
+    peer_.post({.kind = wire::type::credit,
+                .flags = static_cast<std::uint8_t>(wire::control::answer |
+                                                   (enough ? 0 : wire::control::congested)),
+                .offset = window_.assured(),
+                .size = returned});
+    enough ? engine_.stalls.end(peer_) : engine_.stalls.begin(peer_);
 }
 
-void inbox::return_credit(std::uint8_t flags) noexcept {
-    peer_.post({.kind = wire::type::credit, .flags = flags, .size = freed_});
-    sender_credit_ += std::exchange(freed_, 0);
+void inbox::return_credit() noexcept {
+    peer_.post({.kind = wire::type::credit, .size = window_.take_credit()});
+    engine_.stalls.end(peer_);
+}
+
+void inbox::close() noexcept {
+    window_.close();
+    engine_.stalls.end(peer_);
+    while (!discards.empty()) {
+        discards.front().cancel(operation_aborted());
+    }
 }
 
 void inbox::discard(arrival::pointer message) noexcept {

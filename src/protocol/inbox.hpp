@@ -5,6 +5,7 @@
 
 #include "protocol/arrival.hpp"
 #include "protocol/operation.hpp"
+#include "protocol/receive_window.hpp"
 
 namespace millrace::detail {
 
@@ -19,7 +20,10 @@ public:
     inbox(connection& of, engine& in) noexcept;
     inbox(const inbox&) = delete;
     inbox& operator=(const inbox&) = delete;
-    ~inbox();
+    ~inbox() = default;
+
+    /// The window that the handshake gave the peer, where that may be less than usual.
+    void open(std::size_t promised) noexcept { window_.open(promised); }
 
     /// Lets messages match, starting with those that came before the endpoint was accepted.
     void admit();
@@ -31,9 +35,8 @@ public:
 
     /// An eager payload has been copied out or thrown away, so its credit is free.
     void on_consumed(std::size_t payload) noexcept {
-        freed_ += wire::cost_of(payload);
-        if (freed_ >= window_ / 4) {
-            return_credit(0);
+        if (window_.free(wire::cost_of(payload))) {
+            return_credit();
         }
     }
 
@@ -47,6 +50,10 @@ public:
     void refuse_announcements(bool claimed_too) noexcept;
 
     void fail_receives(const error_code& why) noexcept;
+
+    /// No more messages will come, so the room for them goes back.
+    void close() noexcept;
+    void count_against(byte_pool& pool) noexcept { window_.move_to(pool); }
 
     /// Fails every rendezvous. The link has been shut.
     void fail_fetches(const error_code& why) noexcept;
@@ -64,9 +71,10 @@ public:
     [[nodiscard]] bool admitted() const noexcept { return admitted_; }
 
     /// The cost of the eager messages that it holds.
-    [[nodiscard]] std::size_t held() const noexcept { return window_ - sender_credit_ - freed_; }
+    [[nodiscard]] std::size_t held() const noexcept { return window_.held(); }
 
     intrusive_list<operation> receives;  ///< Posted, and naming this endpoint.
+    intrusive_list<operation> discards;  ///< Likewise, but nothing waits for these.
 
     // For `inbound`.
     void begin_fetch(inbound& fetcher);
@@ -80,7 +88,7 @@ private:
     void deliver(arrival::pointer message);
     void on_starved(std::size_t cost) noexcept;
     void on_piece(const wire::control& frame, frame_view rest);
-    void return_credit(std::uint8_t flags) noexcept;
+    void return_credit() noexcept;
     void refuse(arrival& message) noexcept;
     void forget(const arrival& message) noexcept;
 
@@ -89,12 +97,7 @@ private:
     bool admitted_ = false;
     intrusive_list<arrival, same_sender> early_;
 
-    // The window is the sender's credit, plus what is held, plus what is freed and not yet
-    // returned.
-    std::size_t window_;
-    std::size_t sender_credit_;
-    std::size_t freed_ = 0;
-    std::size_t borrowed_ = 0;  ///< The part that came from the context's budget.
+    receive_window window_;
 
     std::vector<arrival*> announced_;  ///< By id.
     std::size_t open_ = 0;

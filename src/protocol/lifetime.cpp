@@ -71,6 +71,42 @@ void connection::abort() noexcept {
     tear_down(failure_ ? failure_ : operation_aborted());
 }
 
+void connection::confirm_delivery() noexcept {
+    if (!sound_) {
+        return;
+    }
+    heard_ = false;  // What was heard before now earns the peer no extra tick.
+    delivery_.settled_on_the_way();
+    if (delivery_.unvouched() || holds_done()) {
+        post({.kind = wire::type::ping, .id = delivery_.ask_for_receipt()});
+    }
+}
+
+void connection::on_farewell_tick(bool leaving, bool hurry) noexcept {
+    if (!sound_ || !(leaving || confirming())) {
+        return;
+    }
+    touch();
+    kept_waiting_ = true;
+    const bool arrived = delivery_.settled_on_the_way() || !confirming();
+    if (!arrived || holds_done() || delivery_.missing(*link_) != 0) {
+        return;
+    }
+    delivery_.stop_awaiting();
+    if (!leaving) {
+        return;
+    }
+    if (!out.idle() || !in.settled()) {
+        if (hurry) {
+            abort();
+        }
+    } else if (said_closing_ && !controls_) {
+        post({.kind = wire::type::goodbye});
+        guarded([this] { flush(); });
+        tear_down({});
+    }
+}
+
 error_code connection::unmatched_outcome() const noexcept {
     return closer_ == closer::this_side ? operation_aborted() : error::peer_closed;
 }
@@ -94,6 +130,7 @@ void connection::stop_receiving(const error_code& why, const error_code& pending
         ending_ = why;
     }
     in.fail_receives(pending_outcome);
+    in.close();
     if (first && owner_.observer != nullptr) {
         owner_.observer->on_ending(*this);
     }
@@ -133,7 +170,8 @@ bool connection::advance_close() noexcept {
 }
 
 void connection::on_link_down(const error_code& ec) {
-    const bool needs_nothing = heard_closing_ && out.idle() && in.settled();
+    // A peer whose context has gone says goodbye without waiting for this side.
+    const bool needs_nothing = heard_closing_ && (heard_goodbye_ || (out.idle() && in.settled()));
     if (ec == error::peer_lost &&
         (said_goodbye_ || (needs_nothing && (closer_ == closer::peer || heard_goodbye_)))) {
         said_closing_ = said_goodbye_ = true;
@@ -169,13 +207,19 @@ void connection::tear_down(const error_code& why) noexcept {
     failure_ = why;
     sound_ = false;
     list_hook<awake>::unlink();
+    const bool local = !failure_ || failure_ == operation_aborted();
     if (link_) {
+        if (const std::uint64_t lost = kept_waiting_ && !local ? delivery_.missing(*link_) : 0) {
+            guarded([&] {
+                log(log_level::warning, "the last ", format_bytes(lost), " of completed sends to ",
+                    address_, " may be lost: ", failure_.message());
+            });
+        }
         owner_.watcher.forget(*this);
         link_->shut();
         link_.reset();
     }
     controls_.reset();
-    const bool local = !failure_ || failure_ == operation_aborted();
     if (!local && log_enabled(log_level::warning)) {
         guarded([this] {
             log(failure_ == error::peer_lost ? log_level::info : log_level::warning,
@@ -194,9 +238,9 @@ void connection::tear_down(const error_code& why) noexcept {
 }
 
 bool connection::awaits_peer() const noexcept {
-    return sound_ &&
-           (watched || !in.receives.empty() || in.fetching() || !out.idle() || !waiters_.empty() ||
-            closer_ != closer::nobody || (peer_rank_ >= 0 && owner_.matching.awaits_ranks()));
+    return sound_ && (watched || !in.receives.empty() || in.fetching() || !out.idle() ||
+                      !waiters_.empty() || closer_ != closer::nobody || confirming() ||
+                      (peer_rank_ >= 0 && owner_.matching.awaits_ranks()));
 }
 
 // Ticks are counted, not timed, so the time that this process spends suspended counts as one.
@@ -207,7 +251,9 @@ void connection::on_liveness_tick() noexcept {
     }
     if (std::exchange(heard_, false) || !awaits_peer()) {
         silent_ticks_ = 0;
-    } else if (++silent_ticks_ < ticks_per_timeout - 1) {
+        kept_waiting_ = kept_waiting_ && (owner_.refusal() || confirming());
+    } else if (++silent_ticks_ < ticks_per_timeout) {
+        kept_waiting_ = kept_waiting_ || silent_ticks_ > 1;
         post({.kind = wire::type::ping});
     } else {
         guarded([this] {

@@ -5,6 +5,14 @@
 #include "protocol/connection.hpp"
 
 namespace millrace::detail {
+namespace {
+
+/// The sequence may wrap, which at worst reorders different senders.
+bool came_before(const arrival& one, const arrival& other) noexcept {
+    return static_cast<std::int32_t>(one.sequence - other.sequence) < 0;
+}
+
+}  // namespace
 
 receive_operation* posted_receives::search(const match_key& sent) {
     receive_operation* earliest = nullptr;
@@ -75,6 +83,31 @@ void unmatched_messages::remove(arrival& message) noexcept {
     --count_;
 }
 
+arrival* unmatched_messages::any_in(std::uint32_t space) noexcept {
+    const auto first = lanes_.lower_bound(sender{space, 0});
+    return first != lanes_.end() && first->first.first == space ? &first->second.front() : nullptr;
+}
+
+std::vector<std::uint64_t> unmatched_messages::oldest_tags(const connection* from) {
+    constexpr std::size_t most = 4;
+    lane* oldest = nullptr;
+    for (auto& [who, messages] : lanes_) {
+        if ((from == nullptr || &messages.front().from == from) &&
+            (oldest == nullptr || came_before(messages.front(), oldest->front()))) {
+            oldest = &messages;
+        }
+    }
+    std::vector<std::uint64_t> tags;
+    if (oldest != nullptr) {
+        for (auto each = oldest->begin(); each != oldest->end() && tags.size() < most; ++each) {
+            if (std::ranges::find(tags, (*each).to.tag) == tags.end()) {
+                tags.push_back((*each).to.tag);
+            }
+        }
+    }
+    return tags;
+}
+
 void unmatched_messages::drop(const connection* from) noexcept {
     lane doomed;
     // An endpoint has one lane, but a rank has one in each communicator.
@@ -111,10 +144,7 @@ arrival* unmatched_messages::search(const match_key& wanted) noexcept {
          from != lanes_.end() && from->first.first == wanted.space; ++from) {
         arrival* found =
             search(from->second, {from->first.second, wanted.tag, wanted.mask, wanted.space});
-        // The sequence may wrap, which at worst reorders different senders.
-        if (found != nullptr &&
-            (earliest == nullptr ||
-             static_cast<std::int32_t>(found->sequence - earliest->sequence) < 0)) {
+        if (found != nullptr && (earliest == nullptr || came_before(*found, *earliest))) {
             earliest = found;
         }
     }

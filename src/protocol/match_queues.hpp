@@ -67,6 +67,12 @@ public:
 
     [[nodiscard]] std::size_t size() const noexcept { return count_; }
 
+    /// Any message that waits in `space`.
+    [[nodiscard]] arrival* any_in(std::uint32_t space) noexcept;
+
+    /// The first few different tags of the sender that has waited longest, over `from` unless null.
+    [[nodiscard]] std::vector<std::uint64_t> oldest_tags(const connection* from);
+
     /// Takes out and destroys every message that came over `from`, or every one at all if null.
     void drop(const connection* from) noexcept;
 

@@ -16,6 +16,10 @@ inline void copy_out(completion& done, const buffer_list& room, frame_view paylo
     }
 }
 
+bool awaits_any_rank(const receive_operation& receive) noexcept {
+    return receive.key().space != 0 && receive.aim != purpose::discard;
+}
+
 }  // namespace
 
 void matcher::receive(completion& done, const match_key& wanted, connection* from,
@@ -75,11 +79,13 @@ void matcher::accept(completion& done, arrival& message, buffer_list&& room,
 void matcher::probe(completion& done, const match_key& wanted, connection* from,
                     const conditions& how, const error_code& refusal, purpose aim) {
     if (arrival* message = unmatched_.find(wanted)) {
+        done.result = message->describe();
         if (aim == purpose::claim) {
             unmatched_.remove(*message);
             done.object = message;
+        } else if (aim == purpose::discard) {
+            throw_away(*message);
         }
-        done.result = message->describe();
         owner_.completions.complete(done);
     } else if (refusal) {
         owner_.completions.complete(done, refusal);
@@ -87,6 +93,18 @@ void matcher::probe(completion& done, const match_key& wanted, connection* from,
         auto probe = std::make_unique<receive_operation>(done, buffer_list{}, owner_, wanted, from);
         probe->aim = aim;
         post(std::move(probe), {.deadline = how.deadline});
+    }
+}
+
+void matcher::throw_away(arrival& waiting) noexcept {
+    unmatched_.remove(waiting);
+    waiting.from.in.discard(arrival::pointer(&waiting));
+}
+
+void matcher::close_space(std::uint32_t space) noexcept {
+    open_spaces_.erase(space);
+    while (arrival* waiting = unmatched_.any_in(space)) {
+        throw_away(*waiting);
     }
 }
 
@@ -100,14 +118,14 @@ inline void matcher::post(std::unique_ptr<receive_operation> receive, const cond
         impose(*receive, how);
     }
     receive_operation& posted = *receive.release();
-    if (posted.peer != nullptr) {
+    if (posted.peer != nullptr && posted.aim != purpose::discard) {
         post_bound(posted);
         return;
     }
     posted.done.work = &posted;
     posted_.add(posted);
-    unbound_.push_back(posted);
-    if (posted.key().space != 0 && awaiting_ranks_++ == 0) {
+    (posted.peer != nullptr ? posted.peer->in.discards : unbound_).push_back(posted);
+    if (awaits_any_rank(posted) && awaiting_ranks_++ == 0) {
         owner_.completions.deadlines_changed = true;  // The pings must start.
     }
 }
@@ -129,7 +147,7 @@ inline void matcher::unpost(receive_operation& receive) noexcept {
     intrusive_list<operation>::remove(receive);
     if (receive.peer != nullptr) {
         std::exchange(receive.peer, nullptr)->touch();
-    } else if (receive.key().space != 0 && --awaiting_ranks_ == 0) {
+    } else if (awaits_any_rank(receive) && --awaiting_ranks_ == 0) {
         owner_.completions.deadlines_changed = true;
     }
 }
@@ -166,15 +184,25 @@ void matcher::on_arrival(arrival::pointer message) {
         withdraw(*receive, {});
         receive = posted_.find(message->key());
     }
-    if (receive == nullptr) {
+    inbox& from = message->from.in;
+    const std::uint32_t space = message->to.space;
+    if (receive == nullptr && (space == 0 || open_spaces_.contains(space))) {
         unmatched_.add(*message);
-        arrival& waiting = *message.release();
-        waiting.from.in.track(waiting);
+        from.track(*message.release());
+        return;
+    }
+    if (receive == nullptr || receive->aim == purpose::discard) {
+        if (receive != nullptr) {
+            receive->done.result = message->describe();
+            withdraw(*receive, {});
+        }
+        from.track(*message);
+        from.discard(std::move(message));
         return;
     }
     inbound* fetcher = receive->aim == purpose::claim ? nullptr : &receive->fetcher();
     unpost(*receive);
-    message->from.in.track(*message);
+    from.track(*message);
     receive->done.result = message->describe();
     if (fetcher != nullptr) {
         ++owner_.messages_received;

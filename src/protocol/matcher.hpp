@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <unordered_set>
 
 #include "protocol/connection.hpp"
 #include "protocol/match_queues.hpp"
@@ -42,12 +43,18 @@ public:
     /// Fails a receive that is still posted.
     void withdraw(receive_operation& receive, const error_code& why) noexcept;
 
-    /// Fails the receives that name no endpoint and whose key `chosen` accepts.
+    /// Fails the receives that name no endpoint and that `chosen` accepts.
     template <class Predicate>
     void withdraw_unbound(Predicate chosen, const error_code& why) noexcept {
-        for (operation& each : unbound_) {
+        withdraw_among(unbound_, chosen, why);
+    }
+
+    template <class Predicate>
+    void withdraw_among(intrusive_list<operation>& posted, Predicate chosen,
+                        const error_code& why) noexcept {
+        for (operation& each : posted) {
             auto& receive = static_cast<receive_operation&>(each);
-            if (chosen(receive.key())) {
+            if (chosen(receive)) {
                 withdraw(receive, why);
             }
         }
@@ -55,6 +62,10 @@ public:
 
     /// Whether a communicator's receive is posted, which depends on any of its ranks.
     [[nodiscard]] bool awaits_ranks() const noexcept { return awaiting_ranks_ != 0; }
+
+    /// Space zero is always open. A message for any other is thrown away unless that is open.
+    void open_space(std::uint32_t space) { open_spaces_.insert(space); }
+    void close_space(std::uint32_t space) noexcept;
 
     void on_eager(connection& from, const wire::envelope& to, frame_view payload);
     void on_arrival(arrival::pointer message);
@@ -65,6 +76,7 @@ private:
     void post(std::unique_ptr<receive_operation> receive, const conditions& how);
     void impose(receive_operation& receive, const conditions& how);
     void unpost(receive_operation& receive) noexcept;
+    void throw_away(arrival& waiting) noexcept;
     void accept(completion& done, arrival& message, buffer_list&& room, const conditions& how);
 
     engine& owner_;
@@ -72,6 +84,7 @@ private:
     unmatched_messages unmatched_;
     intrusive_list<operation> unbound_;
     std::size_t awaiting_ranks_ = 0;
+    std::unordered_set<std::uint32_t> open_spaces_;
 };
 
 }  // namespace millrace::detail

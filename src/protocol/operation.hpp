@@ -62,10 +62,10 @@ public:
     connection& peer;
 };
 
-/// A receive, or a probe.
+/// A receive, a probe or a discard.
 class receive_operation final : public operation, public list_hook<same_key> {
 public:
-    enum class purpose : std::uint8_t { receive, claim, peek };
+    enum class purpose : std::uint8_t { receive, claim, peek, discard };
 
     receive_operation(completion& result, buffer_list&& room, engine& in, const match_key& accepts,
                       connection* from) noexcept

@@ -23,7 +23,7 @@ void outbox::open(std::size_t credit, std::size_t most_announcements) noexcept {
     const std::optional<std::size_t> setting = peer_.owner().limits.eager_limit;
     eager_limit_ = eager_limit(peer_.traits(), setting, memory_kind::pageable);
     device_eager_limit_ = eager_limit(peer_.traits(), setting, memory_kind::device);
-    credit_ = credit;
+    credit_ = resting_credit_ = credit;
     most_open_ = std::clamp<std::size_t>(most_announcements, 1, inbox::most_announcements);
 }
 
@@ -137,6 +137,7 @@ bool outbox::send_first(send_operation& send) {
             return announce(send);
         }
         if (!std::exchange(starved_, true)) {
+            borrowing_ = true;
             peer_.post({.kind = wire::type::starved, .size = cost});
         }
         return false;
@@ -145,7 +146,7 @@ bool outbox::send_first(send_operation& send) {
                      device_side != nullptr ? device_side->downloaded() : nullptr)) {
         return false;
     }
-    peer_.commit(sizeof(wire::envelope) + send.buffer.size());
+    peer_.commit_owed(sizeof(wire::envelope) + send.buffer.size());
     conclude(send, {});
     return true;
 }
@@ -267,7 +268,19 @@ void outbox::on_credit(const wire::control& frame) noexcept {
     congested_ = (frame.flags & wire::control::congested) != 0;
     if ((frame.flags & wire::control::answer) != 0) {
         starved_ = false;
+        resting_credit_ = frame.offset;
     }
+}
+
+bool outbox::rest() noexcept {
+    if ((!borrowing_ && credit_ <= resting_credit_) || !queue_.empty() || starved_) {
+        return false;
+    }
+    const std::size_t spare = credit_ - std::min(credit_, resting_credit_);
+    credit_ -= spare;
+    borrowing_ = false;
+    peer_.post({.kind = wire::type::rested, .size = spare});
+    return true;
 }
 
 void outbox::withdraw(send_operation& send, const error_code& why) noexcept {
@@ -284,7 +297,8 @@ void outbox::conclude(send_operation& send, const error_code& ec) noexcept {
     if (std::exchange(send.progress, stage::ended) != stage::queued) {
         announced_[send.id] = nullptr;
         free_ids_.push_back(send.id);
-        --open_;
+        // With nothing left waiting there, the peer may have found room meanwhile.
+        congested_ = --open_ != 0 && congested_;
         jammed_ = false;
     }
     send.finish(peer_.owner(), ec);

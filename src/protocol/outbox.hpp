@@ -32,6 +32,9 @@ public:
         return !queue_.empty() || !lines_[0].empty() || !lines_[1].empty();
     }
 
+    /// The connection is going to sleep. Returns whether that has left a frame to send.
+    bool rest() noexcept;
+
     void on_control(const wire::control& frame);
     void on_stream_sent() noexcept;
 
@@ -77,6 +80,8 @@ private:
     std::size_t eager_limit_ = 0;
     std::size_t device_eager_limit_ = 0;
     std::size_t credit_ = 0;
+    std::size_t resting_credit_ = 0;
+    bool borrowing_ = false;  ///< It has asked for credit since it last rested.
     bool starved_ = false;    ///< The peer was asked for credit, and has not answered.
     bool congested_ = false;  ///< It has none to give, so small messages are announced too.
     bool jammed_ = false;

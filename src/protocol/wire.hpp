@@ -23,6 +23,7 @@ enum class type : std::uint8_t {
     data,
     stream,
     offer,
+    rested,
     starved,
     // From its receiver.
     want,
@@ -34,6 +35,7 @@ enum class type : std::uint8_t {
     ping,
     pong,
     death,
+    notice,
     closing,
     goodbye,
     // From the owner of device memory. `offset` is the key of the loan, and `size` names its GPU.
@@ -82,8 +84,8 @@ struct announcement {
     std::uint32_t flags = 0;
 };
 
-/// Starts every other frame. Bytes follow `data` and `stream`, places follow `offer`, and an
-/// `ipc_handle` follows `lend`.
+/// Starts every other frame. Bytes follow `data`, `stream` and `notice`, places follow `offer`, and
+/// an `ipc_handle` follows `lend`.
 struct control {
     static constexpr std::uint8_t staged = 1;       ///< A piece went through the sender's buffers.
     static constexpr std::uint8_t receipt = 2;      ///< An offer is to be answered with `taken`.
@@ -99,6 +101,9 @@ struct control {
     std::uint64_t offset = 0;
     std::uint64_t size = 0;
 };
+
+/// The most bytes that follow a `notice`.
+inline constexpr std::size_t longest_notice = 512;
 
 /// What an unmatched eager message takes from its sender's credit.
 constexpr std::size_t cost_of(std::size_t payload) {

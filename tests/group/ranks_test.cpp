@@ -208,16 +208,17 @@ TEST_CASE_METHOD(joined, "a rank that does not exist and an empty communicator a
         REQUIRE(ec == error::invalid_argument);
         world.receive(bad, 0, bytes(value), ec);
         REQUIRE(ec.message().starts_with("there is no rank " + std::to_string(bad)));
-        world.broadcast(bad, bytes(value), ec);
-        REQUIRE(ec == error::invalid_argument);
+        world.dup().broadcast(bad, bytes(value), ec);
+        REQUIRE(ec.message().find("there is no rank") != std::string::npos);
         REQUIRE_THROWS(world.try_peek(bad, 0));
+        REQUIRE_THROWS(world.discard(bad, 0));
         ec = {};
         REQUIRE_FALSE(world.try_peek(bad, 0, ec));
         REQUIRE(ec == error::invalid_argument);
     }
     REQUIRE_THROWS(world.try_peek(std::uint64_t{1} << 32U, 0));
-    world.allgather(bytes(value), {}, ec);
-    REQUIRE(ec == error::invalid_argument);
+    world.dup().allgather(bytes(value), {}, ec);
+    REQUIRE(ec.message().find("needs a buffer of") != std::string::npos);
     communicator{}.send(0, 0, bytes(value), ec);
     REQUIRE(ec == error::invalid_argument);
     REQUIRE_THROWS(communicator{}.barrier());
@@ -350,7 +351,7 @@ TEST_CASE_METHOD(joined, "a rank that expects another size than was broadcast is
     if (size > 1 && rank == size - 1) {
         REQUIRE(ec == error::invalid_argument);
     } else {
-        REQUIRE(!ec);
+        REQUIRE((!ec || ec == error::communicator_broken));
     }
 }
 

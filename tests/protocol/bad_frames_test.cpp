@@ -59,6 +59,7 @@ TEST_CASE("a malformed frame fails its connection, and the error says how") {
         {{frame(3, type::eager)}, "malformed envelope"},
         {{eager(0, 8, 2, 0)}, "malformed envelope"},
         {{eager(9, 3000), eager(9, 3000)}, "more than its credit"},
+        {{frame(0, about(type::rested, 0, 4097))}, "gave up more than its credit"},
         {{frame(16, type::announce)}, "announcement is malformed"},
         {{announce(9, 1, 400'000)}, "out of range"},
         {{announce(9, 1), announce(9, 1)}, "in use"},

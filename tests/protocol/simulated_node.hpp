@@ -60,6 +60,7 @@ struct planned_send : planned {
 struct planned_receive : planned {
     match tags = any_tag;
     bool probes = false;
+    bool discards = false;  ///< It is then a probe too.
     planned_send* partner = nullptr;
 };
 

@@ -224,7 +224,8 @@ private:
         planned_receive& made = receives_.emplace_back();
         made.tags = {chance_.below(4), chance_.pick<std::uint64_t>({~0ULL, ~0ULL, 0, 1, 2})};
         made.over = from;
-        made.probes = chance_.one_in(8);
+        made.probes = chance_.one_in(5);
+        made.discards = made.probes && chance_.one_in(3);
         made.on_completion = [this, &made] { on_received(made); };
         buffer_list room = make_buffer(made, at, std::max(choose_size(), choose_size()));
         const conditions how = make_conditions(made);
@@ -240,7 +241,9 @@ private:
         const error_code refusal = peer != nullptr ? peer->ending() : error_code{};
         if (made.probes) {
             made.stream_done = true;
-            at.engine.matching.probe(made, key, peer, how, refusal);
+            at.engine.matching.probe(made, key, peer, how, refusal,
+                                     made.discards ? receive_operation::purpose::discard
+                                                   : receive_operation::purpose::claim);
         } else {
             at.engine.matching.receive(made, key, peer, std::move(room), how, refusal);
         }
@@ -383,7 +386,9 @@ private:
     void shut_down() {
         shutting_down_ = true;
         for (node& each : nodes_) {
-            each.model.withdraw_receives([](const planned&) { return true; });
+            each.model.withdraw_receives([](const planned_receive& posted) {
+                return !posted.discards || posted.over == nullptr;
+            });
             each.engine.begin_shutdown();
             each.release();
             for (std::size_t count = chance_.below(20); count != 0; --count) {
@@ -504,6 +509,10 @@ private:
             judge_.expect(got.tag == send->tag && got.size == send->size &&
                               got.source == send->over->engine_side->id(),
                           "a receive matched another message than the model");
+            if (receive.discards) {
+                ++seen_["discarded"];
+                return;
+            }
             if (receive.probes) {
                 claims_.push_back(&receive);
                 return;
@@ -522,7 +531,8 @@ private:
         for (const planned_receive& each : receives_) {
             judge_.expect(each.completions == 1 || each.at->model.is_posted(each),
                           "a receive is stuck");
-            judge_.expect(each.completions == 1 || each.over == nullptr || !each.over->faulted,
+            judge_.expect(each.completions == 1 || each.over == nullptr || !each.over->faulted ||
+                              each.discards,
                           "a receive waits on a dead peer");
         }
         for (const planned_send& each : sends_) {
@@ -544,6 +554,14 @@ private:
         for (node& each : nodes_) {
             judge_.expect(each.engine.matching.unmatched().size() == each.model.unmatched(),
                           "the unmatched messages differ from the model's");
+            std::size_t held = 0;
+            bool resting = true;
+            for (const port* side : each.ports) {
+                held += side->engine_side->in.held();
+                resting = resting && !side->faulted && side->other->engine_side->out.queue_empty();
+            }
+            judge_.expect(!resting || each.engine.receive_budget.used <= held,
+                          "the budget is lent for messages that are gone");
         }
     }
 

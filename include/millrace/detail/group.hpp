@@ -22,6 +22,21 @@ struct leg {
     segments bytes;
 };
 
+/// What a collective call is. Every rank must make the same.
+enum class collective : std::uint8_t {
+    barrier,
+    broadcast,
+    gather,
+    allgather,
+    scatter,
+    alltoall,
+    reduce,
+    allreduce,
+    reduce_scatter,
+    scan,
+    split,
+};
+
 /// The state behind a `communicator`.
 class MILLRACE_API group : public channel {
 public:
@@ -47,11 +62,25 @@ public:
     virtual bool try_post(completion& done, int from, match tags, std::byte* room,
                           std::size_t size) noexcept = 0;
 
+    /// `error::peer_lost` once `from`, or for `any_rank` any member, is known to have died.
+    virtual error_code death_of(int from) noexcept = 0;
+
     /// Completes like a probe, but with a `status`, and claims nothing.
     virtual void await_message(completion& done, int from, match tags) = 0;
 
-    /// One step of a collective: runs the legs at once, where no user's receive can match them,
-    /// and waits for all. It fails if any member has died, or the two ends of a leg differ in size.
+    /// Starts the next collective call, or a part of the one in progress, and says whether the
+    /// communicator is broken. One of the next two follows in any case.
+    virtual error_code begin_call(collective kind, int root) noexcept = 0;
+
+    /// A failure breaks the communicator on every rank.
+    virtual void end_call(const error_code& outcome) noexcept = 0;
+
+    /// Ends it with a failure too. But if no message has been exchanged, that breaks the
+    /// communicator only if some rank goes ahead with the call.
+    virtual void refuse_call(const char* cause) noexcept = 0;
+
+    /// One step of the call: runs the legs at once, where no user's receive can match them, and
+    /// waits for all. It fails if the communicator breaks, or the two ends of a leg disagree.
     virtual error_code exchange(std::span<const leg> legs) noexcept = 0;
 
     /// Null for a negative `color`, and on failure.

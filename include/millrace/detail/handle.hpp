@@ -50,6 +50,7 @@ public:
 
     virtual void probe(completion& done, int rank, match tags, const transfer_options& how) = 0;
     virtual std::optional<status> peek(int rank, match tags) = 0;
+    virtual void discard(int rank, match tags) = 0;
 };
 
 /// A mailbox that can send as well.

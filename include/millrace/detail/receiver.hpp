@@ -78,6 +78,14 @@ public:
         return state_ ? state_->peek(any_rank, tags) : std::nullopt;
     }
 
+    /// A receive that throws its one message away, now or when it comes: what to do about a reply
+    /// after a timeout. It keeps neither an endpoint open nor an `io_context` running.
+    void discard(match tags) const {
+        if (state_) {
+            state_->discard(any_rank, tags);
+        }
+    }
+
 protected:
     receiver() = default;
     receiver(const receiver&) = default;

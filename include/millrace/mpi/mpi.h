@@ -464,6 +464,13 @@ MILLRACE_MPI(int, MPI_Testsome,
              (int count, MPI_Request requests[], int* completed, int indices[],
               MPI_Status* statuses));
 MILLRACE_MPI(int, MPI_Request_get_status, (MPI_Request request, int* flag, MPI_Status* status));
+MILLRACE_MPI(int, MPI_Request_get_status_all,
+             (int count, const MPI_Request requests[], int* flag, MPI_Status* statuses));
+MILLRACE_MPI(int, MPI_Request_get_status_any,
+             (int count, const MPI_Request requests[], int* index, int* flag, MPI_Status* status));
+MILLRACE_MPI(int, MPI_Request_get_status_some,
+             (int count, const MPI_Request requests[], int* completed, int indices[],
+              MPI_Status* statuses));
 MILLRACE_MPI(int, MPI_Request_free, (MPI_Request * request));
 MILLRACE_MPI(int, MPI_Cancel, (MPI_Request * request));
 MILLRACE_MPI(int, MPI_Grequest_start,

@@ -45,7 +45,10 @@ bool sleep_on(const std::vector<link_end*>& ends, std::chrono::milliseconds time
     }
     woken = woken || ::poll(set.data(), set.size(), static_cast<int>(time.count())) != 0;
     for (std::size_t i = 0; i < armed.size(); ++i) {
-        armed[i]->link->disarm(set[2 * i].revents != 0 || set[2 * i + 1].revents != 0);
+        constexpr std::size_t each = link_descriptors().size();
+        armed[i]->link->disarm(
+            std::ranges::any_of(std::span(set).subspan(each * i, each),
+                                [](const pollfd& one) { return one.revents != 0; }));
     }
     return woken;
 }

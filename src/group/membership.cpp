@@ -1,0 +1,57 @@
+#include "group/membership.hpp"
+
+#include <algorithm>
+
+#include "group/spaces.hpp"
+
+namespace millrace::detail {
+
+membership::membership(std::shared_ptr<job> in, std::vector<peer_entry> all, int rank)
+    : of(std::move(in)), members(std::move(all)), space(members[rank].space) {
+    const driver::session held(of->owner->drive);
+    ledger_ = &of->ranks->collectives.open(
+        space, {static_cast<std::uint32_t>(members[0].world_rank), members[0].space});
+    of->ranks->communicators.push_back(*this);
+    for (const int dead : of->ranks->dead()) {
+        on_death(*held, dead, roster::death_of(dead));
+    }
+}
+
+membership::~membership() {
+    if (of->owner->inherited()) {
+        return;
+    }
+    const driver::session held(of->owner->drive);
+    unlink();
+    // The world can be asked for again, for as long as the job lasts.
+    if (space != of->world[of->rank].space) {
+        retire(*held);
+    }
+}
+
+void membership::retire(engine& held) noexcept {
+    close_spaces(held, space);
+    of->ranks->collectives.close(space);
+    const auto own = [this](const receive_operation& each) { return each.key().space == space; };
+    held.matching.withdraw_unbound(own, operation_aborted());
+    for (const peer_entry& member : members) {
+        if (connection* peer = of->ranks->known(member.world_rank)) {
+            held.matching.withdraw_among(peer->in.discards, own, operation_aborted());
+        }
+    }
+}
+
+void membership::on_death(engine& held, int world_rank, const error_code& why) noexcept {
+    if (loss_ || std::ranges::find(members, world_rank, &peer_entry::world_rank) == members.end()) {
+        return;
+    }
+    loss_ = why;
+    held.matching.withdraw_unbound(
+        [this](const receive_operation& each) {
+            return each.key().space == space && each.aim != receive_operation::purpose::discard;
+        },
+        why);
+    ledger_->break_from({0, why});
+}
+
+}  // namespace millrace::detail
