@@ -1,5 +1,6 @@
 millrace_add_test_program(api
-  SOURCES corners.cpp tokens.cpp handlers.cpp handles.cpp progress.cpp logging.cpp allocation_count.cpp
+  SOURCES corners.cpp discards.cpp tokens.cpp handlers.cpp handles.cpp progress.cpp logging.cpp
+          allocation_count.cpp
   LIBRARIES millrace_test_rig)
 millrace_add_test(api.shm COMMAND test_api ENVIRONMENT TEST_TRANSPORT=shm)
 millrace_add_test(api.tcp COMMAND test_api ENVIRONMENT TEST_TRANSPORT=tcp)

@@ -12,6 +12,9 @@ millrace_add_test_program(connect
   LAYERS base memory shm tcp connect
   LIBRARIES millrace_connect_rig)
 millrace_add_test(connect COMMAND test_connect)
+foreach(tag two-users ipv6)
+  millrace_add_test(connect.${tag} COMMAND test_connect [${tag}])
+endforeach()
 
 if(MILLRACE_WITH_RDMA)
   millrace_add_test_program(connect_rdma

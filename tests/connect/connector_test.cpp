@@ -266,11 +266,10 @@ TEST_CASE_METHOD(loopback,
     CHECK(side.chosen().taken == transport::tcp);
 }
 
-TEST_CASE_METHOD(loopback, "memory is not shared with another user") {
+TEST_CASE_METHOD(loopback, "memory is not shared with another user", "[.two-users]") {
     constexpr uid_t other_user = 12345;
     if (seteuid(other_user) != 0) {
-        WARN("skipped: only root can be two users");
-        return;
+        skip_program("only root can be two users");
     }
     const error_code ec = try_listen(":0");
     REQUIRE(seteuid(0) == 0);
@@ -324,10 +323,9 @@ TEST_CASE_METHOD(loopback, "a wildcard listener's address connects, and follows 
     CHECK((try_listen("0.0.0.0:0") == error::invalid_setting));
 }
 
-TEST_CASE_METHOD(loopback, "an IPv6 wildcard serves both families") {
+TEST_CASE_METHOD(loopback, "an IPv6 wildcard serves both families", "[.ipv6]") {
     if (try_listen("[::1]:0")) {
-        WARN("skipped: this host has no IPv6");
-        return;
+        skip_program("this host has no IPv6");
     }
     const std::string port = port_of(listen("[::]:0"));
     connect("[::1]" + port);

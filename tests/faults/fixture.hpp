@@ -1,7 +1,10 @@
 #pragma once
 
+#include <sys/resource.h>
+
 #include <chrono>
 #include <iostream>
+#include <mutex>
 
 #include "rig/process.hpp"
 
@@ -18,6 +21,38 @@ struct with_peer {
     listener door = ctx.listen(":0");
     peer_process process;
 };
+
+/// Keeps the warnings that this process logs while it lives.
+class warnings {
+public:
+    warnings() {
+        set_log_sink([this](log_level level, std::string_view line) {
+            const std::scoped_lock lock(mutex_);
+            if (level >= log_level::warning) {
+                lines_.emplace_back(line);
+            }
+        });
+    }
+    warnings(const warnings&) = delete;
+    warnings& operator=(const warnings&) = delete;
+    ~warnings() { set_log_sink({}); }
+
+    [[nodiscard]] std::vector<std::string> lines() const {
+        const std::scoped_lock lock(mutex_);
+        return lines_;
+    }
+
+private:
+    mutable std::mutex mutex_;
+    std::vector<std::string> lines_;
+};
+
+inline void allow_all_descriptors() {
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 class stopwatch {
 public:

@@ -1,5 +1,4 @@
 #include <malloc.h>
-#include <sys/resource.h>
 
 #include <thread>
 
@@ -24,13 +23,11 @@ void receive_late(const intercom& test) {
     const endpoint flooder = accept_from(door);
     test.say(usage::of_self().resident);
 
+    const std::size_t expected_held = test.hear_number();
+    eventually([&] { return ctx.statistics().unmatched_messages >= expected_held; });
+    test.say("full");
     test.hear();
-    for (std::size_t seen = npos; seen != ctx.statistics().unmatched_messages;) {
-        seen = ctx.statistics().unmatched_messages;
-        std::this_thread::sleep_for(100ms);
-    }
     test.say(ctx.statistics().unmatched_messages);
-    eventually([&] { return other.try_peek(1).has_value(); });
     finish(start_receive(other, 1, room));
     finish(start_send(other, 2, room));
 
@@ -51,7 +48,7 @@ void receive_late(const intercom& test) {
     test.say(usage::of_self().peak_resident);
 }
 
-/// Says by how much it has grown once it can get no further, and then sees its sends through.
+/// Says by how much it has grown when it is asked, and then sees its sends through.
 void flood(const intercom& test) {
     const std::size_t count = test.hear_number();
     const std::size_t size = test.hear_number();
@@ -66,6 +63,7 @@ void flood(const intercom& test) {
     bool reported = false;
     const auto report_once = [&] {
         if (!std::exchange(reported, true)) {
+            test.hear();
             test.say(std::max(before, usage::of_self().resident) - before);
         }
     };
@@ -75,8 +73,10 @@ void flood(const intercom& test) {
             pending[i] = std::move(sent);
             continue;
         }
-        if (!sent.wait_for(200ms)) {
-            report_once();
+        while (!reported && !sent.wait_for(10ms)) {
+            if (test.has_news()) {
+                report_once();
+            }
         }
         finish(sent);
     }
@@ -104,10 +104,17 @@ void check_flood(std::size_t count, std::size_t size, bool blocking) {
     sender.say(address);
     const std::size_t before = receiver.hear_number();
     sender.say("flood");
+    // What fits in a window that has borrowed all it may, and then announcements.
+    const std::size_t eager = (256 * kib + 4 * mib) / (size + 96);
+    const std::size_t expected_held = std::min(count, eager + (blocking ? 1 : 500'000));
+    receiver.say(expected_held);
+    receiver.hear();
+    sender.say("measure");
     const std::size_t sender_growth = sender.hear_number();
 
-    receiver.say("flooded");
+    receiver.say("count");
     const std::size_t held = receiver.hear_number();
+    CHECK(held == expected_held);
     finish(start_send(bystander, 1, word));
     make_blank(word);
     finish(start_receive(bystander, 2, word));
@@ -157,13 +164,6 @@ options with_window(std::size_t window) {
 std::size_t heap_in_use() {
     const struct mallinfo2 heap = mallinfo2();
     return heap.uordblks + heap.hblkhd;
-}
-
-void allow_all_descriptors() {
-    rlimit limit{};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 /// Opens connections, uses each once, and then is idle in the way that it is told.
@@ -225,10 +225,9 @@ TEST_CASE("pending sends can be received in reverse order of tags", "[overload]"
     test.process.join();
 }
 
-TEST_CASE("a flooder that is gone costs only the messages that it left", "[overload]") {
-    if (MILLRACE_TEST_SANITIZED != 0 || tested_transport() == transport::rdma) {
-        WARN("skipped: this needs the C library's own heap, and a fast link");
-        return;
+TEST_CASE("a flooder that is gone costs only the messages that it left", "[.heap]") {
+    if (MILLRACE_TEST_SANITIZED != 0) {
+        skip_program("this needs the C library's own heap");
     }
     constexpr std::size_t flood = 140'000;  // Its table takes 2 MiB.
     const context ctx(forced());
@@ -292,10 +291,9 @@ TEST_CASE("no wake-up is missed around the moment of falling asleep", "[wake-ups
     }
 }
 
-TEST_CASE("an idle process does not wake", "[idle]") {
+TEST_CASE("an idle process does not wake", "[.idle]") {
     if (MILLRACE_TEST_SANITIZED != 0) {
-        WARN("skipped: a sanitizer may have a thread of its own that wakes");
-        return;
+        skip_program("a sanitizer may have a thread of its own that wakes");
     }
     allow_all_descriptors();
     const std::array<std::pair<const char*, std::size_t>, 3> manners{
@@ -317,7 +315,7 @@ TEST_CASE("an idle process does not wake", "[idle]") {
         idlers[i]->hear();
     }
 
-    // Each must have a second in which no thread of it runs at all. A receive pings every ten.
+    // Each must have a second in which no thread of it runs at all. A receive pings every five.
     std::array<bool, manners.size()> slept{};
     std::array<usage, manners.size()> last{};
     for (int second = 0; second < 10 && slept != std::array{true, true, true}; ++second) {

@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <thread>
 
-#include "connect/sockets.hpp"
 #include "faults/fixture.hpp"
+#include "faults/slow_relay.hpp"
 
 namespace millrace::test {
 namespace {
@@ -40,57 +40,6 @@ void wait_for_each_other(const intercom& test, const endpoint& peer) {
     finish(received);
 }
 
-/// A plain TCP connection to a listener of this test.
-detail::unique_fd raw_connection(const listener& door) {
-    const std::string address = door.address();
-    sockaddr_in where{};
-    where.sin_family = AF_INET;
-    where.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    where.sin_port =
-        htons(static_cast<in_port_t>(std::stoi(address.substr(address.rfind(':') + 1))));
-    detail::unique_fd made(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    demand(::connect(made.get(), reinterpret_cast<sockaddr*>(&where), sizeof(where)) == 0,
-           "cannot reach the listener");
-    return made;
-}
-
-/// Passes one TCP connection on to a listener, each way at 1.6 MB/s.
-class slow_relay {
-public:
-    explicit slow_relay(const listener& door)
-        : port_(detail::listen_tcp(*detail::ip_address::numeric("127.0.0.1", 0)).socket),
-          onward_(raw_connection(door)),
-          thread_([this](const std::stop_token& stop) { relay(stop); }) {}
-
-    [[nodiscard]] std::string address() const {
-        return detail::ip_address::of_socket(port_.get()).text();
-    }
-
-private:
-    void relay(const std::stop_token& stop) const {
-        detail::unique_fd client;
-        for (; !stop.stop_requested(); std::this_thread::sleep_for(10ms)) {
-            if (!client) {
-                client.reset(::accept4(port_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-            } else {
-                pass_on(client.get(), onward_.get());
-                pass_on(onward_.get(), client.get());
-            }
-        }
-    }
-
-    static void pass_on(int from, int to) {
-        std::array<char, 16 * kib> piece{};
-        if (const ssize_t got = ::recv(from, piece.data(), piece.size(), MSG_DONTWAIT); got > 0) {
-            ::send(to, piece.data(), got, MSG_NOSIGNAL);
-        }
-    }
-
-    detail::unforked_fd port_;
-    detail::unique_fd onward_;
-    std::jthread thread_;
-};
-
 /// Leaves this process with a loopback interface of its own and no other.
 bool enter_own_network() {
     if (::unshare(CLONE_NEWNET) != 0) {
@@ -107,9 +56,41 @@ bool nft(const std::string& commands) {
     return std::system(("PATH=$PATH:/usr/sbin nft '" + commands + "'").c_str()) == 0;
 }
 
+bool prepare_to_cut() {
+    return enter_own_network() &&
+           nft("add table inet cut; add chain inet cut in { type filter hook input priority 0; }");
+}
+
+/// The link is cut with one connection idle, and with a reply on its way over the other.
+void lose_hosts_unawaited(const intercom& test) {
+    if (!prepare_to_cut()) {
+        test.say("unable");
+        return;
+    }
+    const context clients(forced(no_timeout));
+    const context server(forced(impatient));
+    const listener door = server.listen(":0");
+    const std::array far{connect_to(clients, door.address()), connect_to(clients, door.address())};
+    const std::array near{accept_from(door), accept_from(door)};
+    for (const endpoint& each : far) {
+        request sent = start_send(each, 1, {}, {.synchronous = true});
+        server.receive(1, asio::mutable_buffer());
+        finish(sent);
+    }
+    const request from_any = server.async_receive(1, asio::mutable_buffer(), use_request);
+    demand(nft("add rule inet cut in drop"), "cannot cut the link");
+    const stopwatch since_cut;
+    finish(start_send(near[1], 2, {}));
+    eventually([&] { return server.statistics().open_endpoints == 0; });
+    test.say(std::to_string(since_cut.milliseconds()));
+    for (const endpoint& each : near) {
+        demand(outcome(start_send(each, 2, {})) == error::peer_lost, "a peer is not lost");
+    }
+    // The clients owe nothing, and so must end although they would wait for ever.
+}
+
 void lose_a_cut_link(const intercom& test) {
-    if (!enter_own_network() ||
-        !nft("add table inet cut; add chain inet cut in { type filter hook input priority 0; }")) {
+    if (!prepare_to_cut()) {
         test.say("unable");
         return;
     }
@@ -170,10 +151,6 @@ TEST_CASE("a killed peer is noticed by a caller that never stops polling", "[pee
 }
 
 TEST_CASE("a killed peer is noticed although a child that it forked lives on", "[peers]") {
-    if (tested_transport() == transport::rdma) {
-        WARN("skipped: a child keeps an RDMA connection open");
-        return;
-    }
     with_peer test(
         [](const intercom& parent) {
             const context ctx(forced(no_timeout));
@@ -198,11 +175,7 @@ TEST_CASE("a killed peer is noticed although a child that it forked lives on", "
     CHECK(outcome(received) == error::peer_lost);
 }
 
-TEST_CASE("a transfer that takes many peer timeouts loses neither side", "[peers]") {
-    if (tested_transport() != transport::tcp) {
-        WARN("skipped: only TCP has streams, which hold up the pings behind them");
-        return;
-    }
+TEST_CASE("a transfer that takes many peer timeouts loses neither side", "[.slow-link]") {
     const context left(forced(impatient));
     const context right(forced(impatient));
     const listener door = right.listen("127.0.0.1:0");
@@ -307,6 +280,17 @@ TEST_CASE("a cut link is noticed by senders and receivers", "[.cut]") {
     }
     CHECK_NOTHROW(inside.join());
     report("with a peer timeout of 1 s, a cut link was noticed after ", result, " ms");
+}
+
+TEST_CASE("a dead host is noticed by a server that only receives on its context", "[.cut]") {
+    peer_process inside(lose_hosts_unawaited);
+    const std::string result = inside.hear();
+    if (result == "unable") {
+        skip_program("this needs nftables and the right to make a network namespace");
+    }
+    CHECK_NOTHROW(inside.join());
+    report("with a peer timeout of 1 s, hosts that nothing waited on were lost after ", result,
+           " ms");
 }
 
 TEST_CASE("a peer that restarts on the same address can be reached again", "[peers]") {

@@ -155,20 +155,15 @@ TEST_CASE("connecting and closing again and again leaves memory and descriptors 
 
 /// UndefinedBehaviorSanitizer opens a pipe to check a virtual call, and blames the call if it
 /// cannot.
-static bool sanitizer_needs_descriptors() {
+static void skip_if_sanitizer_needs_descriptors() {
 #if defined(__SANITIZE_ADDRESS__) || (defined(__clang__) && MILLRACE_TEST_SANITIZED)
-    WARN("skipped: the sanitizer needs descriptors of its own");
-    return true;
-#else
-    return false;
+    skip_program("the sanitizer needs descriptors of its own");
 #endif
 }
 
 TEST_CASE("running out of descriptors at any step of connecting is an error that says so",
-          "[exhaustion]") {
-    if (sanitizer_needs_descriptors()) {
-        return;
-    }
+          "[.descriptors]") {
+    skip_if_sanitizer_needs_descriptors();
     with_peer test(connect_short_of_descriptors);
     test.process.join();
     std::size_t spare = 0;
@@ -179,10 +174,8 @@ TEST_CASE("running out of descriptors at any step of connecting is an error that
     CHECK(spare > 0);
 }
 
-TEST_CASE("a listener that ran out of descriptors accepts again", "[exhaustion]") {
-    if (sanitizer_needs_descriptors()) {
-        return;
-    }
+TEST_CASE("a listener that ran out of descriptors accepts again", "[.descriptors]") {
+    skip_if_sanitizer_needs_descriptors();
     peer_process server(listen_short_of_descriptors);
     const std::string address = server.hear();
     const context ctx(forced());

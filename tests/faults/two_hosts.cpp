@@ -22,12 +22,13 @@ void meet(const std::string& point) {
     eventually([&] { return std::filesystem::exists(theirs); });
 }
 
-endpoint reach_other_host(const context& ctx, const std::string& port) {
+endpoint reach_other_host(const context& ctx, const std::string& port,
+                          const std::string& scheme = "") {
     if (!is_first_host()) {
         meet(port);
-        return connect_to(ctx, parameter("RDMA_GUEST_PEER") + ':' + port);
+        return connect_to(ctx, scheme + parameter("RDMA_GUEST_PEER") + ':' + port);
     }
-    const listener door = ctx.listen(parameter("RDMA_GUEST_ADDRESS") + ':' + port);
+    const listener door = ctx.listen(scheme + parameter("RDMA_GUEST_ADDRESS") + ':' + port);
     meet(port);
     return accept_from(door);
 }
@@ -65,6 +66,9 @@ TEST_CASE("a link that goes down fails senders and receivers on both hosts", "[.
     const context ctx(forced({.peer_timeout = 4s}));
     const endpoint busy = reach_other_host(ctx, "7000");
     const endpoint only_receives = reach_other_host(ctx, "7001");
+    const endpoint unawaited = reach_other_host(ctx, "7002");
+    const bool rdma = tested_transport() == transport::rdma;
+    const endpoint without_tcp = reach_other_host(ctx, "7003", rdma ? "rdma://" : "");
     request sent = start_send(busy, 1, data);
     message claimed = finish(busy.async_probe(1, use_request));
     meet("claimed");
@@ -83,6 +87,8 @@ TEST_CASE("a link that goes down fails senders and receivers on both hosts", "[.
     }
     report("with a peer timeout of 4 s, a link that went down was noticed after ",
            since_cut.milliseconds(), " ms");
+    CHECK_NOTHROW(eventually([&] { return ctx.statistics().open_endpoints == 0; }));
+    report("and where nothing waited, after ", since_cut.milliseconds(), " ms");
 }
 
 }  // namespace millrace::test

@@ -2,7 +2,8 @@ if(NOT TARGET millrace-run)
   return()
 endif()
 
-millrace_add_test_program(group SOURCES ranks_test.cpp departures_test.cpp roster_test.cpp)
+millrace_add_test_program(group
+  SOURCES departures_test.cpp failures_test.cpp ranks_test.cpp roster_test.cpp)
 millrace_add_test_program(job_key SOURCES job_key_test.cpp)
 millrace_add_test(job_key COMMAND test_job_key)
 
@@ -23,6 +24,8 @@ foreach(ranks 2 3 8 13)
   millrace_add_test(group_of_${ranks} COMMAND millrace-run -n ${ranks} ${suite})
 endforeach()
 millrace_add_test(group_over_tcp COMMAND millrace-run -n 6 ${suite} ENVIRONMENT MILLRACE_TRANSPORT=tcp)
+millrace_add_test(group_over_rdma COMMAND millrace-run -n 4 ${suite} ~[.],[stress] LABELS full GUEST
+                  ENVIRONMENT MILLRACE_TRANSPORT=rdma TEST_ROUNDS=10 TIMEOUT 1800)
 
 function(millrace_add_launch_test name script)
   millrace_add_test(${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${PROJECT_BINARY_DIR} ${ARGN})

@@ -45,6 +45,11 @@ TEST_CASE_METHOD(joined, "a death fails the wildcards of ranks that never talked
     REQUIRE(ec == error::peer_lost);
     world.send(victim, 1, bytes(value), {.synchronous = true}, ec);
     REQUIRE(ec == error::peer_lost);
+    for (const source_rank from : {source_rank(any_source), source_rank(victim)}) {
+        REQUIRE(!world.try_peek(from, 1, ec));
+        REQUIRE(ec == error::peer_lost);
+    }
+    REQUIRE((!world.try_peek(rank, 1, ec) && !ec));
 }
 
 TEST_CASE_METHOD(joined, "a death fails collectives only in communicators that held the dead",
@@ -147,6 +152,49 @@ TEST_CASE_METHOD(joined, "a message arrives although its sender leaves before it
         set_log_sink({});
         receive.wait();
         REQUIRE(value == 42);
+    }
+}
+
+// As above, but the sender is killed, and the news comes by way of the rank between the two.
+TEST_CASE_METHOD(joined, "a message arrives although its sender dies before its link is taken up",
+                 "[.][overtaken]") {
+    const int last = victim + 2;
+    int value = 42;
+    error_code ec;
+    if (rank == victim) {
+        world.receive(next, 0, bytes(value));
+        world.send(last, 1, bytes(value));
+        world.async_send(last, 2, bytes(value), use_request).wait();
+        std::raise(SIGKILL);
+    } else if (rank == victim + 1) {
+        world.receive(last, 0, bytes(value));
+        world.send(victim, 0, bytes(value));
+        world.receive(victim, 0, bytes(value), ec);
+        world.send(last, 0, bytes(value));
+        world.receive(last, 0, bytes(value), ec);
+    } else if (rank != last) {
+        world.receive(rank == victim - 1 ? victim + 1 : next, 0, bytes(value), ec);
+    } else {
+        REQUIRE(eventually([&] { return ctx.statistics().open_endpoints == 2; }));
+        static std::atomic<bool> held;
+        static std::atomic<bool> once;
+        set_log_sink([](log_level /*level*/, std::string_view line) {
+            if (line.starts_with("accepted") && !once.exchange(true)) {
+                held = true;
+                eventually([] { return !held; });
+            }
+        });
+        std::array got{0, 0};
+        request before = world.async_receive(any_source, 1, bytes(got[0]), use_request);
+        world.send(previous, 0, bytes(value));
+        REQUIRE(eventually([] { return held.load(); }));
+        world.receive(previous, 0, bytes(value));
+        request after = world.async_receive(victim, 2, bytes(got[1]), use_request);
+        held = false;
+        set_log_sink({});
+        before.wait();
+        after.wait();
+        REQUIRE(got == std::array{42, 42});
     }
 }
 

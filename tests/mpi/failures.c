@@ -61,6 +61,42 @@ static void outlive_the_victim(void) {
     printf("rank %d outlived it\n", rank);
 }
 
+static int sum_on(MPI_Comm comm, int count, int step) {
+    int values[8] = {step, step, step, step, step, step, step, step};
+    const int code = MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT, MPI_SUM, comm);
+    CHECK(code != MPI_SUCCESS || values[0] == step * size);
+    return code;
+}
+
+static void check_broken(MPI_Comm comm, const char* cause) {
+    char text[MPI_MAX_ERROR_STRING];
+    int length;
+    const int code = sum_on(comm, 8, 100);
+    CHECK(code != MPI_SUCCESS);
+    MPI_Error_string(code, text, &length);
+    CHECK(strstr(text, "the communicator is broken") != NULL && strstr(text, cause) != NULL);
+}
+
+static int make_mistakes(void) {
+    MPI_Comm one_refuses;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    /* More than the notices that a rank remembers. */
+    for (int round = 0; round < 600; ++round) {
+        CHECK(sum_on(WORLD, -1, 1) == MPI_ERR_COUNT);
+    }
+    CHECK(sum_on(WORLD, 8, 1) == MPI_SUCCESS);
+
+    MPI_Comm_dup(WORLD, &one_refuses);
+    CHECK(sum_on(one_refuses, rank == victim ? -1 : 8, 1) != MPI_SUCCESS);
+    MPI_Barrier(WORLD); /* Nothing but the refusal has freed the others. */
+    check_broken(one_refuses, "number 1 failed on rank 2");
+    MPI_Comm_free(&one_refuses);
+
+    CHECK(sum_on(WORLD, rank == victim ? 4 : 8, 1) != MPI_SUCCESS);
+    check_broken(WORLD, "the ranks disagree");
+    return MPI_Finalize();
+}
+
 int main(int count, char** arguments) {
     CHECK(count == 2);
     const char* how = arguments[1];
@@ -69,6 +105,9 @@ int main(int count, char** arguments) {
     }
     MPI_Init(NULL, NULL);
     find_place();
+    if (strcmp(how, "collective-mistakes") == 0) {
+        return make_mistakes();
+    }
     const int survives = strcmp(how, "survived") == 0;
     MPI_Comm_set_errhandler(WORLD, survives ? MPI_ERRORS_RETURN : MPI_ERRORS_ARE_FATAL);
     if (rank != victim) {

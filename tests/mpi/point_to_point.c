@@ -358,6 +358,30 @@ static void another_thread_completes_a_generalized_request(void) {
     CHECK(calls == 111 && count_of(&status) == 42);
 }
 
+static void statuses_can_be_read_without_ending_their_requests(void) {
+    MPI_Request requests[3] = {MPI_REQUEST_NULL};
+    MPI_Status statuses[3];
+    int flag, index, count, indices[3];
+    MPI_Irecv(NULL, 0, MPI_INT, rank, 1, WORLD, &requests[1]);
+    MPI_Irecv(NULL, 0, MPI_INT, rank, 2, WORLD, &requests[2]);
+    MPI_Request_get_status_any(3, requests, &index, &flag, statuses);
+    CHECK(!flag && index == MPI_UNDEFINED);
+    MPI_Ssend(NULL, 0, MPI_INT, rank, 2, WORLD);
+    MPI_Request_get_status_all(3, requests, &flag, statuses);
+    CHECK(!flag);
+    MPI_Request_get_status_any(3, requests, &index, &flag, statuses);
+    CHECK(flag && index == 2 && statuses[0].MPI_TAG == 2);
+    MPI_Ssend(NULL, 0, MPI_INT, rank, 1, WORLD);
+    MPI_Request_get_status_some(3, requests, &count, indices, statuses);
+    CHECK(count == 2 && indices[0] == 1 && statuses[0].MPI_TAG == 1 && indices[1] == 2);
+    MPI_Request_get_status_all(3, requests, &flag, statuses);
+    CHECK(flag && statuses[0].MPI_TAG == MPI_ANY_TAG && statuses[2].MPI_TAG == 2);
+    CHECK(requests[1] != MPI_REQUEST_NULL && requests[2] != MPI_REQUEST_NULL);
+    MPI_Waitall(3, requests, MPI_STATUSES_IGNORE);
+    MPI_Request_get_status_some(3, requests, &count, indices, statuses);
+    CHECK(count == MPI_UNDEFINED);
+}
+
 void test_point_to_point(void) {
     find_place();
     RUN(every_mode_and_form_of_send_delivers);
@@ -370,6 +394,7 @@ void test_point_to_point(void) {
     RUN(nothing_comes_from_proc_null);
     RUN(a_claimed_message_goes_to_no_other_receive);
     RUN(waitsome_returns_only_what_has_completed);
+    RUN(statuses_can_be_read_without_ending_their_requests);
     RUN(bad_arguments_come_back_with_their_class_and_cause);
     RUN(truncation_goes_to_the_handler_of_a_communicator_freed_since);
     RUN(memory_from_alloc_mem_can_be_sent);

@@ -200,20 +200,27 @@ TEST_CASE("a corrupted ring is a protocol violation") {
     CHECK(pair.b.down == error::protocol_violation);
 }
 
-TEST_CASE("a sender stopped as it starts a write hangs nothing, and writes nothing after shut") {
+TEST_CASE("a sender stopped as it starts a write hangs nothing, and writes nothing after shut",
+          "[.stopped-writer]") {
     const bool resumed = GENERATE(true, false);
+    constexpr int cannot_reach = 77;
     const bytes source = pattern(4 * mib, 1);
     meeting_point point(transport::shm);
     const pid_t child = fork();
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         prctl(PR_SET_PTRACER, getppid());
+        int word = 0;
+        const iovec same_place{&word, sizeof word};
+        const bool reaches = process_vm_readv(getppid(), &same_place, 1, &same_place, 1, 0) > 0;
         stop_before_write = true;
         link_end sender;
         sender.join(point.connect());
         must(sender.send(pattern(1, 0)), "send");
-        // A helper that cannot reach the reader declines, and then only this deadline ends it.
-        alarm(30);
+        if (!reaches) {
+            _exit(cannot_reach);
+        }
+        alarm(60);
         sender.run_until_down();
         _exit(0);
     }
@@ -227,10 +234,10 @@ TEST_CASE("a sender stopped as it starts a write hangs nothing, and writes nothi
     receiver.poll();
     int status = 0;
     waitpid(child, &status, WUNTRACED);
-    if (!WIFSTOPPED(status)) {
-        WARN("skipped: this system does not let a child write to its parent");
-        return;
+    if (WIFEXITED(status) && WEXITSTATUS(status) == cannot_reach) {
+        skip_program("this system does not let a child write to its parent");
     }
+    REQUIRE(WIFSTOPPED(status));
     until([&] { return !receiver.poll() && receiver.link->arm(); });
     receiver.link->disarm(false);
     if (!resumed) {
