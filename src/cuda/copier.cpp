@@ -1,30 +1,13 @@
 #include "cuda/copier.hpp"
 
 #include <algorithm>
-#include <list>
-#include <map>
 
-#include "base/error.hpp"
 #include "cuda/copy_queue.hpp"
+#include "cuda/stream_waits.hpp"
 #include "cuda/watcher.hpp"
 
 namespace millrace::detail::cuda {
 namespace {
-
-/// The context that the calling thread's work on `stream` goes to, or null if it can have none.
-CUcontext context_of(CUstream stream, CUresult& result) {
-    CUcontext context = nullptr;
-    if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
-        result = cu().cuStreamGetCtx(stream, &context);
-        return context;
-    }
-    if (cu().cuCtxGetCurrent(&context) == CUDA_SUCCESS && context == nullptr) {
-        // The runtime gives a thread that has chosen no GPU the first one.
-        const std::vector<gpu*> active = gpu::find_active();
-        context = active.empty() ? nullptr : active.front()->life().context;
-    }
-    return context;
-}
 
 class cuda_copier final : public copier {
 public:
@@ -50,38 +33,22 @@ public:
         }
     }
 
-    // No stream of the library waits for the application's: streams share hardware queues, so
-    // that would hold up other copies. The host watches an event instead.
-    void await_stream(CUstream_st* stream, device_job& job) override {
+    void await_stream(CUstream_st* stream, std::optional<int> ordinal, device_job& job) override {
         disarm();
+        waits_.await_stream(stream, ordinal, job, finished_);
         ++outstanding_;
-        CUresult result = CUDA_SUCCESS;
-        if (CUcontext context = context_of(stream, result)) {
-            const context_scope scope(context);
-            CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-            result = cu().cuStreamIsCapturing(stream, &capture);
-            if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
-                finished_.push_back({&job, make_error(error::invalid_argument,
-                                                      "cannot follow a stream that is being "
-                                                      "captured into a CUDA graph")});
-                return;
-            }
-            if (result == CUDA_SUCCESS) {
-                result = start_waiting(context, stream, job);
-            }
-            if (result == CUDA_SUCCESS) {
-                return;
-            }
-        }
-        finished_.push_back({&job, check(result, "follow the stream")});
+    }
+
+    bool await_plain_copies(int ordinal, device_job& job) override {
+        disarm();
+        const bool waits = waits_.await_plain_copies(ordinal, job, finished_);
+        outstanding_ += waits ? 1 : 0;
+        return waits;
     }
 
     void abandon_stream(device_job& job) noexcept override {
         disarm();
-        for (auto& [stream, waits] : streams_) {
-            const auto count = waits.remove_if([&](const wait& one) { return one.job == &job; });
-            finished_.insert(finished_.end(), count, {&job, {}});
-        }
+        waits_.abandon(job, finished_);
     }
 
     bool poll() override {
@@ -92,7 +59,7 @@ public:
         for (const auto& [ordinal, queue] : queues_) {
             queue->poll(finished_);
         }
-        poll_streams();
+        waits_.poll(finished_);
         calling_.swap(finished_);
         for (const auto& [job, ec] : calling_) {
             --outstanding_;
@@ -122,11 +89,6 @@ public:
     }
 
 private:
-    struct wait {
-        device_job* job = nullptr;
-        event reached;
-    };
-
     void disarm() noexcept {
         if (std::exchange(armed_, false)) {
             unwatch(this);
@@ -151,47 +113,14 @@ private:
         return queues_.emplace_back(ordinal, std::make_unique<copy_queue>(*target)).second.get();
     }
 
-    CUresult start_waiting(CUcontext context, CUstream stream, device_job& job) {
-        std::list<wait> fresh(1);
-        fresh.front().job = &job;
-        const CUresult result = fresh.front().reached.record(context_life::of(context), stream);
-        if (result == CUDA_SUCCESS) {
-            // Every thread has its own per-thread stream, under the one handle.
-            const void* name = stream == CU_STREAM_PER_THREAD ? static_cast<void*>(&job) : stream;
-            auto& waits = streams_[{context, name}];
-            waits.splice(waits.end(), fresh);
-        }
-        return result;
-    }
-
-    void poll_streams() {
-        for (auto at = streams_.begin(); at != streams_.end();) {
-            std::list<wait>& waits = at->second;
-            while (!waits.empty()) {
-                const CUresult state = waits.front().reached.query();
-                if (state == CUDA_ERROR_NOT_READY) {
-                    break;
-                }
-                finished_.push_back({waits.front().job, check(state, "follow the stream")});
-                waits.pop_front();
-            }
-            at = waits.empty() ? streams_.erase(at) : std::next(at);
-        }
-    }
-
     [[nodiscard]] bool needs_polling() const noexcept {
-        const auto reached = [](const auto& entry) {
-            return !entry.second.empty() &&
-                   entry.second.front().reached.query() != CUDA_ERROR_NOT_READY;
-        };
         const auto due = [](const auto& entry) { return entry.second->needs_polling(); };
-        return !finished_.empty() || std::ranges::any_of(queues_, due) ||
-               std::ranges::any_of(streams_, reached);
+        return !finished_.empty() || std::ranges::any_of(queues_, due) || waits_.needs_polling();
     }
 
     waker& wake_;
     std::vector<std::pair<int, std::unique_ptr<copy_queue>>> queues_;
-    std::map<std::pair<CUcontext, const void*>, std::list<wait>> streams_;  // Each ends in order.
+    stream_waits waits_;
     std::vector<finished_job> finished_;
     std::vector<finished_job> calling_;
     std::size_t outstanding_ = 0;
@@ -201,7 +130,6 @@ private:
 }  // namespace
 
 std::unique_ptr<copier> make_copier(waker& wake) {
-    gpu::find_active();  // Loads the kernel, as early as can be.
     return std::make_unique<cuda_copier>(wake);
 }
 

@@ -1,12 +1,18 @@
 #include "cuda/copy_kernel.hpp"
 
+#include <string>
+
 namespace millrace::detail::cuda {
+namespace {
+
+constexpr unsigned copy_kernel_threads = 256;
 
 static_assert(copy_kernel_threads == 256 && copy_kernel_lanes == 2 && sizeof(tile) == 32 &&
                   sizeof(kernel_orders) == 32,
               "the PTX has these figures in it");
 
-const char* const copy_kernel_source = R"(
+// PTX, so that building needs no CUDA compiler and every later GPU can run it.
+constexpr const char* copy_kernel_source = R"(
 .version 6.0
 .target sm_50
 .address_size 64
@@ -138,5 +144,58 @@ TAIL:
     ret;
 }
 )";
+
+}  // namespace
+
+CUresult copy_kernel::compile(std::vector<std::byte>& image) {
+    std::string source = copy_kernel_source;
+    CUlinkState linker = nullptr;
+    CUresult result = cu().cuLinkCreate(0, nullptr, nullptr, &linker);
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+    void* code = nullptr;
+    std::size_t size = 0;
+    result = cu().cuLinkAddData(linker, CU_JIT_INPUT_PTX, source.data(), source.size() + 1,
+                                "millrace", 0, nullptr, nullptr);
+    if (result == CUDA_SUCCESS) {
+        result = cu().cuLinkComplete(linker, &code, &size);
+    }
+    image.assign(static_cast<std::byte*>(code), static_cast<std::byte*>(code) + size);
+    cu().cuLinkDestroy(linker);
+    return result;
+}
+
+CUresult copy_kernel::load(const context_life& life, const std::vector<std::byte>& image) noexcept {
+    life_ = life;
+    const context_scope scope(life.context);
+    CUmodule module = nullptr;
+    CUresult result = cu().cuModuleLoadData(&module, image.data());
+    for (stream& lane : lanes_) {
+        result = result == CUDA_SUCCESS ? lane.open(life) : result;
+    }
+    return result == CUDA_SUCCESS ? cu().cuModuleGetFunction(&function_, module, "copy_tiles")
+                                  : result;
+}
+
+CUresult copy_kernel::launch(unsigned lane, kernel_orders* orders, unsigned count, unsigned blocks,
+                             event& done) noexcept {
+    const context_scope scope(life_.context);
+    std::uint64_t ticket = last_ticket_ += 2;
+    std::array<void*, 4> arguments{static_cast<void*>(&orders), &count, &ticket, &lane};
+    CUstream queue = lanes_[lane].get();
+    const CUresult result = cu().cuLaunchKernel(function_, blocks, 1, 1, copy_kernel_threads, 1, 1,
+                                                0, queue, arguments.data(), nullptr);
+    return result != CUDA_SUCCESS ? result : done.record(life_, queue);
+}
+
+CUresult copy_kernel::run(kernel_orders* orders, const copy_range& range) noexcept {
+    const context_scope scope(life_.context);
+    *orders = {};
+    *reinterpret_cast<tile*>(orders + 1) = {range};
+    event done;
+    const CUresult result = launch(0, orders, 1, 1, done);
+    return result != CUDA_SUCCESS ? result : cu().cuStreamSynchronize(lanes_[0].get());
+}
 
 }  // namespace millrace::detail::cuda

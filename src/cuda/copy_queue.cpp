@@ -58,29 +58,32 @@ CUresult copy_each(std::span<const copy_range> ranges, copy_direction direction,
     return CUDA_SUCCESS;
 }
 
-/// Asks whether the kernel may touch a range, once for each run of ranges in one allocation.
+/// Asks who may touch a range, once for each run of ranges in one allocation.
 class reach_cache {
 public:
-    explicit reach_cache(const gpu& target) noexcept : gpu_(target) {}
+    explicit reach_cache(gpu& target) noexcept : gpu_(target) {}
 
-    bool covers(const std::byte* at, std::size_t size) {
+    /// The least reach of all the ranges so far.
+    gpu::reach add(const std::byte* at, std::size_t size) {
         const std::uintptr_t end = address_of(at) + size;
         if (address_of(at) >= first_ && end <= last_) {
-            return true;
+            return least_;
         }
         for (std::uintptr_t next = address_of(at); next < end; next = last_) {
-            const segment found = gpu_.kernel_reach(pointer_to(next));
-            first_ = address_of(found.data);
-            last_ = first_ + found.size;
+            segment around;
+            least_ = std::min(least_, gpu_.reach_of(pointer_to(next), around));
+            first_ = address_of(around.data);
+            last_ = first_ + around.size;
             if (last_ <= next) {
-                return false;
+                return least_ = gpu::reach::engines;
             }
         }
-        return true;
+        return least_;
     }
 
 private:
-    const gpu& gpu_;
+    gpu& gpu_;
+    gpu::reach least_ = gpu::reach::any_kernel;
     std::uintptr_t first_ = 0;
     std::uintptr_t last_ = 0;
 };
@@ -99,21 +102,23 @@ copy_queue::~copy_queue() {
     on_device_.clear();
     std::vector<finished_job> ignored;
     while (!empty()) {
-        for (engine_lane& lane : engines_) {
-            for (batch& work : lane.flying) {
+        for (batches& lane : engines_) {
+            for (batch& work : lane) {
                 work.deliveries.clear();
             }
         }
         poll(ignored);
         std::this_thread::yield();
     }
-    for (batch& work : stalled_) {
-        gpu::when_idle([kept = std::shared_ptr<std::byte>(std::move(work.orders))] {});
+    while (!stalled_.empty()) {
+        const auto kept = std::make_shared<batches>();
+        kept->splice(kept->end(), stalled_, stalled_.begin());
+        gpu_.keep_until_done({kept, &kept->front().done});
     }
 }
 
 bool copy_queue::empty() const noexcept {
-    return std::ranges::all_of(engines_, [](const auto& lane) { return lane.flying.empty(); }) &&
+    return std::ranges::all_of(engines_, &batches::empty) &&
            std::ranges::all_of(kernels_, &batches::empty);
 }
 
@@ -239,20 +244,27 @@ void copy_queue::submit(batches& from) {
         work.result = CUDA_ERROR_CONTEXT_IS_DESTROYED;
     }
     const context_scope scope(gpu_.life().context);
-    if (!suits_kernel(work) || !start_kernel(from)) {
+    if (copy_kernel* kernel = choose_kernel(work);
+        kernel == nullptr || !start_kernel(from, *kernel)) {
         start_engines(from);
     }
 }
 
-bool copy_queue::suits_kernel(const batch& work) {
-    // Senders stay with the engines for longer, so that they and a receiver need not take turns.
-    const std::size_t few = work.direction == copy_direction::to_host ? 64 : 4;
+copy_kernel* copy_queue::choose_kernel(const batch& work) {
     const std::size_t count = work.ranges.size();
+    const auto more_than = [&](std::size_t few) {
+        return count > few && work.bytes / count < 128 * kib;
+    };
+    // Senders stay with the engines for longer, so that they and a receiver need not take turns.
     const bool wanted = work.direction == copy_direction::on_device
                             ? count != 0
-                            : count > few && work.bytes / count < 128 * kib;
-    return wanted && work.result == CUDA_SUCCESS && !kernels_stall() && gpu_.kernel_ready() &&
-           kernel_reaches(work);
+                            : more_than(work.direction == copy_direction::to_host ? 64 : 4);
+    if (!wanted || work.result != CUDA_SUCCESS || kernels_stall()) {
+        return nullptr;
+    }
+    // Between two GPUs the engines are as fast, and need no turn.
+    const gpu::reach reach = reach_of(work);
+    return reach == gpu::reach::any_kernel || more_than(64) ? gpu_.kernel_for(reach) : nullptr;
 }
 
 bool copy_queue::kernels_stall() {
@@ -260,15 +272,20 @@ bool copy_queue::kernels_stall() {
     return !stalled_.empty();
 }
 
-bool copy_queue::kernel_reaches(const batch& work) const {
+gpu::reach copy_queue::reach_of(const batch& work) const {
     reach_cache targets(gpu_);
     reach_cache sources(gpu_);
-    return std::ranges::all_of(work.ranges, [&](const copy_range& range) {
-        return targets.covers(range.to, range.size) && sources.covers(range.from, range.size);
-    });
+    gpu::reach least = gpu::reach::any_kernel;
+    for (const copy_range& range : work.ranges) {
+        least = std::min(targets.add(range.to, range.size), sources.add(range.from, range.size));
+        if (least == gpu::reach::engines) {
+            break;
+        }
+    }
+    return least;
 }
 
-bool copy_queue::start_kernel(batches& from) {
+bool copy_queue::start_kernel(batches& from, copy_kernel& kernel) {
     batch& work = from.front();
     const std::size_t step = round_up(work.bytes / gpu_.most_blocks() + 1, 16 * kib);
     const std::size_t most = work.ranges.size() + work.bytes / step;
@@ -286,7 +303,8 @@ bool copy_queue::start_kernel(batches& from) {
     }
     // In turns, so that one launch starts up while the last is still copying.
     next_lane_ = (next_lane_ + 1) % copy_kernel_lanes;
-    work.result = gpu_.launch(next_lane_, orders, count, work.done);
+    work.result =
+        kernel.launch(next_lane_, orders, count, std::min(count, gpu_.most_blocks()), work.done);
     work.in_flight = work.result == CUDA_SUCCESS;
     work.deadline = clock::now() + patience(work.bytes);
     kernels_[next_lane_].splice(kernels_[next_lane_].end(), from, from.begin());
@@ -295,21 +313,27 @@ bool copy_queue::start_kernel(batches& from) {
 
 void copy_queue::start_engines(batches& from) {
     batch& work = from.front();
-    engine_lane& lane = lane_for(work);
-    lane.flying.splice(lane.flying.end(), from, from.begin());
+    batches& lane = engines_[lane_for(work)];
+    lane.splice(lane.end(), from, from.begin());
     work.in_flight = false;
-    work.result = work.result != CUDA_SUCCESS ? work.result : lane.stream.open(gpu_.life());
     if (work.result != CUDA_SUCCESS) {
         return;
     }
-    // Within one GPU the driver would copy with a kernel of its own, which cannot be revoked.
-    work.result = work.direction == copy_direction::on_device && kernel_reaches(work)
-                      ? take_detour(work, lane.stream.get())
-                      : copy_each(work.ranges, work.direction, lane.stream.get());
+    CUstream stream = gpu_.engine_stream(lane_for(work));
+    work.result = work.direction == copy_direction::on_device
+                      ? copy_on_device(work, stream)
+                      : copy_each(work.ranges, work.direction, stream);
     // Even after a failure, the earlier ranges must end before the buffers go back.
-    const CUresult recorded = work.done.record(gpu_.life(), lane.stream.get());
+    const CUresult recorded = work.done.record(gpu_.life(), stream);
     work.in_flight = recorded == CUDA_SUCCESS;
     work.result = work.result != CUDA_SUCCESS ? work.result : recorded;
+}
+
+CUresult copy_queue::copy_on_device(batch& work, CUstream stream) {
+    // Within one GPU the driver would copy with a kernel of its own, which cannot be revoked.
+    return reach_of(work) == gpu::reach::any_kernel
+               ? take_detour(work, stream)
+               : copy_each(work.ranges, work.direction, stream);
 }
 
 CUresult copy_queue::take_detour(batch& work, CUstream stream) {
@@ -327,15 +351,15 @@ CUresult copy_queue::take_detour(batch& work, CUstream stream) {
     return result;
 }
 
-copy_queue::engine_lane& copy_queue::lane_for(const batch& work) noexcept {
+unsigned copy_queue::lane_for(const batch& work) noexcept {
     // Small messages have lanes of their own, so that they do not wait behind large ones.
-    return engines_[static_cast<std::size_t>(work.direction) + (work.staging ? 3 : 0)];
+    return static_cast<unsigned>(work.direction) + (work.staging ? 3 : 0);
 }
 
 /// Small payloads go on gathering while the last batch is in flight. Submitting costs as much as
 /// copying, so more and smaller batches would only keep the CPU from gathering.
 bool copy_queue::due(const batches& gathered) noexcept {
-    return !gathered.empty() && lane_for(gathered.front()).flying.empty();
+    return !gathered.empty() && engines_[lane_for(gathered.front())].empty();
 }
 
 void copy_queue::poll(std::vector<finished_job>& finished) {
@@ -343,8 +367,8 @@ void copy_queue::poll(std::vector<finished_job>& finished) {
     for (batches& lane : kernels_) {
         advance_kernels(lane, finished);
     }
-    for (engine_lane& lane : engines_) {
-        advance(lane.flying, finished);
+    for (batches& lane : engines_) {
+        advance(lane, finished);
     }
     for (batches* gathered : {&downloads_, &uploads_}) {
         if (due(*gathered)) {
@@ -444,8 +468,8 @@ bool copy_queue::needs_polling() noexcept {
         return !lane.empty() && revocable(lane.front()) && clock::now() >= lane.front().deadline;
     };
     return due(uploads_) || due(downloads_) || !on_device_.empty() ||
-           std::ranges::any_of(engines_, ended, &engine_lane::flying) ||
-           std::ranges::any_of(kernels_, ended) || std::ranges::any_of(kernels_, overdue);
+           std::ranges::any_of(engines_, ended) || std::ranges::any_of(kernels_, ended) ||
+           std::ranges::any_of(kernels_, overdue);
 }
 
 }  // namespace millrace::detail::cuda

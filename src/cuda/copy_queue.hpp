@@ -4,14 +4,10 @@
 #include <list>
 #include <vector>
 
+#include "cuda/copier.hpp"
 #include "cuda/gpu.hpp"
 
 namespace millrace::detail::cuda {
-
-struct finished_job {
-    device_job* job;
-    error_code ec;
-};
 
 /// One copier's copies on one GPU.
 ///
@@ -68,25 +64,21 @@ private:
     /// Batches move between lists without being allocated again. These end in order.
     using batches = std::list<batch>;
 
-    struct engine_lane {
-        cuda::stream stream;
-        batches flying;
-    };
-
     batch& open(batches& place, copy_direction direction);
     batch& gather(batches& place, copy_direction direction, std::span<const copy_range> ranges,
                   device_job& job);
     static bool extend(batch& work, const std::byte* last, const std::byte* first, std::size_t size,
                        std::size_t gap);
 
-    engine_lane& lane_for(const batch& work) noexcept;
+    static unsigned lane_for(const batch& work) noexcept;
     bool due(const batches& gathered) noexcept;
     void submit(batches& from);
-    bool suits_kernel(const batch& work);
+    copy_kernel* choose_kernel(const batch& work);
     bool kernels_stall();
-    [[nodiscard]] bool kernel_reaches(const batch& work) const;
-    bool start_kernel(batches& from);
+    [[nodiscard]] gpu::reach reach_of(const batch& work) const;
+    bool start_kernel(batches& from, copy_kernel& kernel);
     void start_engines(batches& from);
+    CUresult copy_on_device(batch& work, CUstream stream);
     CUresult take_detour(batch& work, CUstream stream);
 
     void advance_kernels(batches& lane, std::vector<finished_job>& finished);
@@ -102,7 +94,7 @@ private:
     batches downloads_;
     batches on_device_;
     batches single_;
-    std::array<engine_lane, 5> engines_;  // For each direction; for uploads; for downloads.
+    std::array<batches, gpu::engine_lanes> engines_;
     std::array<batches, copy_kernel_lanes> kernels_;
     unsigned next_lane_ = 0;
     batches stalled_;  // Revoked launches that are still queued, and will read their orders.

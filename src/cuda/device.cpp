@@ -26,20 +26,15 @@ gpu* on_gpu(int ordinal, std::string_view what, error_code& ec, Action action) {
     return ec ? nullptr : target;
 }
 
-/// Owns device addresses that `release`, which waits for running kernels, gives up.
-std::shared_ptr<std::byte> own(const gpu* owner, CUdeviceptr address,
-                               CUresult (*release)(CUdeviceptr)) {
-    if (owner == nullptr) {
-        return nullptr;
+/// The same, in the GPU's side context.
+template <class Action>
+gpu* at_side(int ordinal, std::string_view what, error_code& ec, Action action) {
+    gpu* target = gpu::find(ordinal, ec);
+    if (target != nullptr && !(ec = target->side().problem())) {
+        const context_scope scope(target->side().life().context);
+        ec = check(action(), what);
     }
-    return {pointer_to(address), [life = owner->life(), address, release](std::byte*) {
-                gpu::when_idle([=] {
-                    if (life.alive()) {
-                        const context_scope scope(life.context);
-                        release(address);
-                    }
-                });
-            }};
+    return ec ? nullptr : target;
 }
 
 /// The size of the GPU's second PCI region, through which other devices see its memory.
@@ -88,7 +83,7 @@ public:
 
     memory_info classify(const void* address) noexcept override { return cuda::classify(address); }
 
-    // Either setting also waits for such copies as are already under way.
+    // Pool and VMM memory have no such setting, but their GPU is set up here, outside the engine.
     void synchronise_memops(const memory_info& allocation) noexcept override {
         std::atomic<std::uint64_t>& seen =
             synchronised_[allocation.buffer_id % synchronised_.size()];
@@ -96,15 +91,12 @@ public:
             return;
         }
         error_code ignored;
-        on_gpu(allocation.ordinal, "order copies", ignored, [&](gpu& target) {
-            if (allocation.kind == memory_kind::device_pooled) {
-                // VMM memory refuses the attribute, and pool memory ignores it.
-                target.synchronise_all_memops();
-                return CUDA_SUCCESS;
-            }
+        on_gpu(allocation.ordinal, "order copies", ignored, [&](gpu&) {
             const unsigned on = 1;
-            return cu().cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
-                                              allocation.base);
+            return allocation.kind == memory_kind::device_pooled
+                       ? CUDA_SUCCESS
+                       : cu().cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                                                    allocation.base);
         });
         seen = allocation.buffer_id;
     }
@@ -116,21 +108,17 @@ public:
         const unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
                                (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
         const gpu* owner =
-            on_gpu(ordinal, concat("pin ", format_bytes(range.size), " for the GPU"), ec,
-                   [&](gpu&) { return cu().cuMemHostRegister(range.data, range.size, flags); });
+            at_side(ordinal, concat("pin ", format_bytes(range.size), " for the GPU"), ec,
+                    [&] { return cu().cuMemHostRegister(range.data, range.size, flags); });
         if (owner == nullptr) {
             return nullptr;
         }
-        return {range.data, [life = owner->life()](void* data) {
+        return {range.data, [life = owner->side().life()](void* data) {
                     if (life.alive()) {
                         const context_scope scope(life.context);
                         cu().cuMemHostUnregister(data);
                     }
                 }};
-    }
-
-    void when_idle(const std::function<void()>& release) noexcept override {
-        gpu::when_idle(release);
     }
 
     ipc_handle export_ipc(const memory_info& allocation, error_code& ec) override {
@@ -141,16 +129,25 @@ public:
     }
 
     std::shared_ptr<std::byte> import_ipc(int ordinal, const ipc_handle& handle,
-                                          error_code& ec) override {
+                                          std::uint64_t owners_gpu, error_code& ec) override {
         CUdeviceptr base = 0;
-        gpu* owner = on_gpu(ordinal, "map the peer's device memory", ec, [&](gpu&) {
+        gpu* target = at_side(ordinal, "map the peer's device memory", ec, [&] {
             return cu().cuIpcOpenMemHandle(&base, std::bit_cast<CUipcMemHandle>(handle),
                                            CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
         });
-        if (owner != nullptr) {
-            owner->note_import(classify(pointer_to(base)).buffer_id);
+        if (target == nullptr) {
+            return nullptr;
         }
-        return own(owner, base, cu().cuIpcCloseMemHandle);
+        side_context& side = target->side();
+        std::shared_ptr<std::byte> mapping(pointer_to(base), [&side](std::byte* at) {
+            side.forget_import(at);
+            if (side.life().alive()) {
+                const context_scope scope(side.life().context);
+                cu().cuIpcCloseMemHandle(device_address(at));
+            }
+        });
+        side.note_import(mapping.get(), owners_gpu != target->identity());
+        return mapping;
     }
 
     unique_fd export_dmabuf(int ordinal, segment range, error_code& ec) override {
@@ -183,10 +180,10 @@ public:
     }
 
     std::shared_ptr<std::byte> allocate(int ordinal, std::size_t size, error_code& ec) override {
-        CUdeviceptr base = 0;
-        const gpu* owner = on_gpu(ordinal, concat("allocate ", format_bytes(size), " on the GPU"),
-                                  ec, [&](gpu&) { return cu().cuMemAlloc(&base, size); });
-        return own(owner, base, cu().cuMemFree);
+        std::shared_ptr<std::byte> memory;
+        on_gpu(ordinal, concat("allocate ", format_bytes(size), " on the GPU"), ec,
+               [&](gpu& target) { return target.take_device_memory(size, memory); });
+        return memory;
     }
 
     std::size_t nic_window(int ordinal) override {

@@ -30,13 +30,13 @@ bool load() noexcept {
     missing = find(library, MILLRACE_QUOTE(name), entry_points.name) ? missing : #name;
     MILLRACE_CUDA_CALLS(MILLRACE_FIND)
 #undef MILLRACE_FIND
+    missing =
+        find(library, "cuCtxCreate_v2", entry_points.create_context) ? missing : "cuCtxCreate";
     if (missing != nullptr) {
         log(log_level::warning, "GPU buffers cannot be used: the CUDA driver lacks ", missing,
             "; install one for CUDA 12.0 or later");
         return false;
     }
-    find(library, "cuCtxSetFlags", entry_points.set_context_flags);
-    find(library, "cuCtxRecordEvent", entry_points.record_context);
     return true;
 }
 
@@ -62,37 +62,29 @@ error_code check(CUresult result, std::string_view what) {
                       static_cast<int>(result), ')');
 }
 
-event::~event() {
+void event::destroy() noexcept {
     if (handle_ != nullptr && life_.alive()) {
         cu().cuEventDestroy(handle_);
     }
-}
-
-CUresult event::create(const context_life& life) noexcept {
-    life_ = life;
-    return handle_ != nullptr ? CUDA_SUCCESS
-                              : cu().cuEventCreate(&handle_, CU_EVENT_DISABLE_TIMING);
+    handle_ = nullptr;
 }
 
 CUresult event::record(const context_life& life, CUstream stream) noexcept {
-    const CUresult result = create(life);
+    if (life.id != life_.id) {
+        destroy();
+        life_ = life;
+    }
+    const CUresult result =
+        handle_ != nullptr ? CUDA_SUCCESS : cu().cuEventCreate(&handle_, CU_EVENT_DISABLE_TIMING);
     return result != CUDA_SUCCESS ? result : cu().cuEventRecord(handle_, stream);
-}
-
-CUresult event::record_all_work(const context_life& life) noexcept {
-    const CUresult result = create(life);
-    return result != CUDA_SUCCESS ? result : cu().record_context(life.context, handle_);
 }
 
 CUresult event::query() const noexcept {
     if (!life_.alive()) {
         return CUDA_ERROR_CONTEXT_IS_DESTROYED;
     }
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;  // As in `context_scope`.
-    cu().cuThreadExchangeStreamCaptureMode(&mode);
-    const CUresult result = cu().cuEventQuery(handle_);
-    cu().cuThreadExchangeStreamCaptureMode(&mode);
-    return result;
+    const capture_exemption exemption;
+    return cu().cuEventQuery(handle_);
 }
 
 stream::~stream() {
@@ -101,15 +93,12 @@ stream::~stream() {
     }
 }
 
-CUresult stream::open(const context_life& life) noexcept {
-    if (handle_ != nullptr) {
-        return CUDA_SUCCESS;
-    }
+CUresult stream::open(const context_life& life, CUstream_flags flags) noexcept {
     life_ = life;
     int lowest = 0;
     int highest = 0;
     cu().cuCtxGetStreamPriorityRange(&lowest, &highest);
-    return cu().cuStreamCreateWithPriority(&handle_, CU_STREAM_NON_BLOCKING, highest);
+    return cu().cuStreamCreateWithPriority(&handle_, flags, highest);
 }
 
 }  // namespace millrace::detail::cuda

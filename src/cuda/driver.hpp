@@ -10,11 +10,13 @@
 // Every driver from CUDA 12.0 on has these.
 #define MILLRACE_CUDA_CALLS(X)       \
     X(cuCtxGetCurrent)               \
+    X(cuCtxGetDevice)                \
     X(cuCtxGetFlags)                 \
     X(cuCtxGetId)                    \
     X(cuCtxGetStreamPriorityRange)   \
     X(cuCtxPopCurrent)               \
     X(cuCtxPushCurrent)              \
+    X(cuCtxSetLimit)                 \
     X(cuDeviceGet)                   \
     X(cuDeviceGetAttribute)          \
     X(cuDeviceGetCount)              \
@@ -37,13 +39,13 @@
     X(cuLinkCreate)                  \
     X(cuLinkDestroy)                 \
     X(cuMemAlloc)                    \
-    X(cuMemFree)                     \
     X(cuMemGetHandleForAddressRange) \
     X(cuMemHostAlloc)                \
     X(cuMemHostRegister)             \
     X(cuMemHostUnregister)           \
     X(cuMemcpy2DAsync)               \
     X(cuMemcpyAsync)                 \
+    X(cuMemcpyPeerAsync)             \
     X(cuModuleGetFunction)           \
     X(cuModuleLoadData)              \
     X(cuPointerGetAttributes)        \
@@ -52,6 +54,7 @@
     X(cuStreamDestroy)               \
     X(cuStreamGetCtx)                \
     X(cuStreamIsCapturing)           \
+    X(cuStreamSynchronize)           \
     X(cuThreadExchangeStreamCaptureMode)
 
 namespace millrace::detail::cuda {
@@ -63,9 +66,8 @@ struct driver {
     MILLRACE_CUDA_CALLS(MILLRACE_DECLARE)
 #undef MILLRACE_DECLARE
 
-    // Null in a driver older than CUDA 12.1 and 12.5 respectively.
-    CUresult (*set_context_flags)(unsigned flags) = nullptr;
-    CUresult (*record_context)(CUcontext context, CUevent event) = nullptr;
+    /// The form of `cuCtxCreate` that CUDA 12.0 has. Later headers do not declare it.
+    CUresult (*create_context)(CUcontext* context, unsigned flags, CUdevice device) = nullptr;
 };
 
 /// Loads the driver the first time, without initialising it. False if there is none to use.
@@ -81,27 +83,36 @@ inline CUdeviceptr device_address(const void* pointer) noexcept {
     return address_of(pointer);
 }
 
-/// Makes a context current for its life. It also exempts this thread's calls from the checks that
-/// would spoil a graph which the application is capturing elsewhere.
+/// For its life, exempts this thread's calls from the checks that would spoil a graph which the
+/// application is capturing.
+class capture_exemption {
+public:
+    capture_exemption() noexcept { cu().cuThreadExchangeStreamCaptureMode(&mode_); }
+    capture_exemption(const capture_exemption&) = delete;
+    capture_exemption& operator=(const capture_exemption&) = delete;
+    ~capture_exemption() { cu().cuThreadExchangeStreamCaptureMode(&mode_); }
+
+private:
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+/// Makes a context current for its life, with a `capture_exemption`.
 class context_scope {
 public:
     explicit context_scope(CUcontext context) noexcept
-        : pushed_(cu().cuCtxPushCurrent(context) == CUDA_SUCCESS) {
-        cu().cuThreadExchangeStreamCaptureMode(&mode_);
-    }
+        : pushed_(cu().cuCtxPushCurrent(context) == CUDA_SUCCESS) {}
     context_scope(const context_scope&) = delete;
     context_scope& operator=(const context_scope&) = delete;
 
     ~context_scope() {
-        cu().cuThreadExchangeStreamCaptureMode(&mode_);
         if (CUcontext popped = nullptr; pushed_) {
             cu().cuCtxPopCurrent(&popped);
         }
     }
 
 private:
+    capture_exemption exemption_;
     bool pushed_;
-    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 /// One life of a context. `cudaDeviceReset` and process exit end it, and take its streams, events
@@ -128,24 +139,23 @@ public:
     event() = default;
     event(const event&) = delete;
     event& operator=(const event&) = delete;
-    ~event();
+    ~event() { destroy(); }
 
-    /// Both need `life`'s context to be current, and always the same one.
+    /// Needs `life`'s context, which is the stream's, to be current.
     CUresult record(const context_life& life, CUstream stream) noexcept;
-    CUresult record_all_work(const context_life& life) noexcept;
 
     /// `CUDA_ERROR_NOT_READY` until the work is done.
     [[nodiscard]] CUresult query() const noexcept;
 
 private:
-    CUresult create(const context_life& life) noexcept;
+    void destroy() noexcept;
 
     context_life life_;
     CUevent handle_ = nullptr;
 };
 
-/// Owns a stream that does not wait for the legacy default stream, and whose kernels go ahead of
-/// the application's. It is created on first use.
+/// Owns a stream whose kernels go ahead of the application's. Making a stream now and then waits
+/// for the context's kernels, so all are made when a GPU is first used.
 class stream {
 public:
     stream() = default;
@@ -154,7 +164,7 @@ public:
     ~stream();
 
     /// Needs `life`'s context to be current.
-    CUresult open(const context_life& life) noexcept;
+    CUresult open(const context_life& life, CUstream_flags flags = CU_STREAM_NON_BLOCKING) noexcept;
     [[nodiscard]] CUstream get() const noexcept { return handle_; }
 
 private:

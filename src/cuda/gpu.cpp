@@ -2,16 +2,21 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
+#include <cstring>
 #include <thread>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "cuda/pointers.hpp"
-#include "cuda/watcher.hpp"
 
 namespace millrace::detail::cuda {
 namespace {
 
 using namespace std::chrono_literals;
+
+/// Of each of three parts of a pinned block: the orders, the bytes sent and the bytes found.
+constexpr std::size_t proof_size = 4 * kib;
 
 struct registry {
     std::mutex mutex;
@@ -29,14 +34,12 @@ gpu::gpu(int ordinal, CUdevice handle, CUcontext context)
     : ordinal_(ordinal),
       handle_(handle),
       life_(context_life::of(context)),
+      side_(side_context::of(handle)),
       most_blocks_(static_cast<unsigned>(attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)) * 8) {
     CUuuid name{};
     cu().cuDeviceGetUuid(&name, handle);
     const auto halves = std::bit_cast<std::array<std::uint64_t, 2>>(name);
     identity_ = halves[0] ^ halves[1];
-    const context_scope scope(context);
-    compile_kernel();
-    kernel_ready();
 }
 
 gpu* gpu::find(int ordinal, error_code& ec) {
@@ -52,8 +55,20 @@ gpu* gpu::find(int ordinal, error_code& ec) {
     if (result == CUDA_SUCCESS) {
         result = cu().cuDevicePrimaryCtxRetain(&context, handle);
     }
-    ec = check(result, concat("use GPU ", ordinal));
-    return ec ? nullptr : gpus().all.emplace_back(new gpu(ordinal, handle, context));
+    std::unique_ptr<gpu> made;
+    if (result == CUDA_SUCCESS) {
+        made.reset(new gpu(ordinal, handle, context));
+        result = made->open_streams();
+    }
+    if ((ec = check(result, concat("use GPU ", ordinal)))) {
+        return nullptr;
+    }
+    gpus().all.push_back(made.get());
+    gpu* const found = made.release();
+    if (const error_code problem = found->load_kernels()) {
+        log(log_level::warning, problem.message(), "; copies on GPU ", ordinal, " will be slow");
+    }
+    return found;
 }
 
 std::vector<gpu*> gpu::find_active() {
@@ -80,65 +95,97 @@ int gpu::attribute(CUdevice_attribute which) const noexcept {
     return value;
 }
 
-bool gpu::idle() {
-    if (cu().record_context == nullptr || !life_.alive()) {
-        return true;
+CUresult gpu::open_streams() noexcept {
+    const context_scope scope(life_.context);
+    CUresult result = follower_.open(life_, CU_STREAM_DEFAULT);
+    for (stream& lane : engines_) {
+        result = result == CUDA_SUCCESS ? lane.open(life_) : result;
     }
-    const std::scoped_lock lock(idle_mutex_);
-    // Recording spoils a graph capture in progress, so it is not repeated while the answer is
-    // known.
-    if (all_work_recorded_ && all_work_.query() == CUDA_ERROR_NOT_READY) {
-        return false;
+    return result;
+}
+
+error_code gpu::load_kernels() {
+    if (side_.problem()) {
+        return side_.problem();
     }
     const context_scope scope(life_.context);
-    all_work_recorded_ = all_work_.record_all_work(life_) == CUDA_SUCCESS;
-    return !all_work_recorded_ || all_work_.query() != CUDA_ERROR_NOT_READY;
+    const pinned_memory pinned = take_pinned(3 * proof_size);
+    std::vector<std::byte> image;
+    CUresult result = pinned ? copy_kernel::compile(image) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result == CUDA_SUCCESS && !side_.kernel().loaded()) {
+        result = side_.kernel().load(side_.life(), image);
+    }
+    if (result != CUDA_SUCCESS) {
+        return check(result, "load the copy kernel");
+    }
+    if (const error_code ec = prove_side_kernel(pinned.get())) {
+        return ec;
+    }
+    side_kernel_works_ = true;
+    // A second copy of it in the application's context starts without waiting for a turn.
+    if (!runs_no_kernel(pinned.get()) || kernel_.load(life_, image) != CUDA_SUCCESS) {
+        log(log_level::info, "GPU ", ordinal_,
+            " was busy when it was first used, so the copy kernel takes turns with the others");
+    }
+    return {};
 }
 
-bool gpu::all_idle() {
-    const std::scoped_lock lock(gpus().mutex);
-    return std::ranges::all_of(gpus().all, [](gpu* one) { return one->idle(); });
+// CUDA does not promise that two contexts share their addresses. If they do not, the fault is the
+// side context's, and the application's is unharmed.
+error_code gpu::prove_side_kernel(std::byte* pinned) {
+    std::shared_ptr<std::byte> ours;
+    if (const CUresult result = take_device_memory(proof_size, ours); result != CUDA_SUCCESS) {
+        return check(result, "try the copy kernel");
+    }
+    auto* const orders = new (pinned) kernel_orders;
+    std::byte* const sent = pinned + proof_size;
+    std::byte* const found = sent + proof_size;
+    std::memset(sent, 0x5a, proof_size);
+    std::memset(found, 0, proof_size);
+    CUresult result = side_.kernel().run(orders, {ours.get(), sent, proof_size});
+    if (result == CUDA_SUCCESS) {
+        result = side_.kernel().run(orders, {found, ours.get(), proof_size});
+    }
+    if (result == CUDA_SUCCESS && std::memcmp(sent, found, proof_size) != 0) {
+        result = CUDA_ERROR_ILLEGAL_ADDRESS;
+    }
+    side_.disown(check(result, "reach the application's memory from a second CUDA context"));
+    return side_.problem();
 }
 
-void gpu::when_idle(const std::function<void()>& release) noexcept {
-    auto attempt = [release] {
-        const bool now = all_idle();
-        if (now) {
-            release();
+// Every way to ask CUDA spoils a graph capture. But contexts take turns on the GPU, so while any
+// other has a kernel running, at least every second launch here waits for a time slice.
+bool gpu::runs_no_kernel(std::byte* pinned) {
+    auto* const orders = new (pinned) kernel_orders;
+    for (int launch = 0; launch < 8; ++launch) {
+        std::this_thread::sleep_for(200us);  // For the turn to pass on.
+        const auto start = std::chrono::steady_clock::now();
+        if (side_.kernel().run(orders, {}) != CUDA_SUCCESS ||
+            std::chrono::steady_clock::now() - start > 500us) {
+            return false;
         }
-        return now;
-    };
-    if (!attempt()) {
-        watch(nullptr, std::move(attempt));
     }
+    return true;
 }
 
-void gpu::synchronise_all_memops() {
-    constexpr unsigned sync_memops = 0x80;  // CU_CTX_SYNC_MEMOPS, from CUDA 12.1.
-    if (cu().set_context_flags == nullptr || memops_asked_) {
-        return;
+copy_kernel* gpu::kernel_for(reach needed) noexcept {
+    if (needed == reach::any_kernel && kernel_.loaded()) {
+        return &kernel_;
     }
-    // Setting the flag waits for everything. A copy under way ends soon; a kernel may never.
-    const auto deadline = std::chrono::steady_clock::now() + 100ms;
-    while (!idle() && std::chrono::steady_clock::now() < deadline) {
-        std::this_thread::yield();
-    }
-    when_idle([life = life_] {
-        if (unsigned flags = 0; life.alive()) {
-            const context_scope scope(life.context);
-            cu().cuCtxGetFlags(&flags);
-            cu().set_context_flags(flags | sync_memops);
-        }
-    });
-    memops_asked_ = true;
+    return needed != reach::engines && side_kernel_works_ ? &side_.kernel() : nullptr;
+}
+
+void gpu::keep_until_done(std::shared_ptr<const event> launch) {
+    const std::scoped_lock lock(revoked_mutex_);
+    std::erase_if(revoked_, [](const auto& each) { return each->query() != CUDA_ERROR_NOT_READY; });
+    revoked_.push_back(std::move(launch));
 }
 
 gpu::pinned_memory gpu::take_pinned(std::size_t size) {
-    // The pool never shrinks, since freeing waits for the application's kernels.
     size = std::bit_ceil(std::max(size, 64 * kib));
     {
         const std::scoped_lock lock(pool_mutex_);
-        if (auto& kept = pool_[size]; !kept.empty()) {
+        if (auto& kept = pinned_pool_[size]; !kept.empty()) {
             pinned_memory found(kept.back(), {this, size});
             kept.pop_back();
             return found;
@@ -151,86 +198,55 @@ gpu::pinned_memory gpu::take_pinned(std::size_t size) {
 
 void gpu::give_back::operator()(std::byte* data) const noexcept {
     const std::scoped_lock lock(owner->pool_mutex_);
-    owner->pool_[size].push_back(data);
+    owner->pinned_pool_[size].push_back(data);
 }
 
-// Compiling takes a while and waits for nothing, so it is kept apart from loading.
-void gpu::compile_kernel() {
-    CUlinkState linker = nullptr;
-    void* image = nullptr;
-    std::size_t size = 0;
-    std::string source = copy_kernel_source;
-    CUresult result = cu().cuLinkCreate(0, nullptr, nullptr, &linker);
+CUresult gpu::take_device_memory(std::size_t size, std::shared_ptr<std::byte>& memory) {
+    // Smaller ones share their block with the application's, and a peer maps whole blocks.
+    size = round_up(size, 2 * mib);
+    CUdeviceptr base = 0;
+    std::unique_lock lock(pool_mutex_);
+    if (auto& kept = device_pool_[size]; !kept.empty()) {
+        base = device_address(kept.back());
+        kept.pop_back();
+    }
+    lock.unlock();
+    const CUresult result = base != 0 ? CUDA_SUCCESS : cu().cuMemAlloc(&base, size);
     if (result == CUDA_SUCCESS) {
-        result = cu().cuLinkAddData(linker, CU_JIT_INPUT_PTX, source.data(), source.size() + 1,
-                                    "millrace", 0, nullptr, nullptr);
-        if (result == CUDA_SUCCESS) {
-            result = cu().cuLinkComplete(linker, &image, &size);
-        }
-        image_.assign(static_cast<std::byte*>(image), static_cast<std::byte*>(image) + size);
-        cu().cuLinkDestroy(linker);
+        memory = {pointer_to(base), [this, size](std::byte* data) {
+                      const std::scoped_lock returning(pool_mutex_);
+                      device_pool_[size].push_back(data);
+                  }};
     }
-    if (const error_code ec = check(result, "compile the copy kernel")) {
-        log(log_level::warning, ec.message(), "; copies within the GPU will be slow");
-    }
+    return result;
 }
 
-void gpu::load_kernel() {
-    CUmodule module = nullptr;
-    CUfunction function = nullptr;
-    CUresult result = cu().cuModuleLoadData(&module, image_.data());
-    if (result == CUDA_SUCCESS) {
-        result = cu().cuModuleGetFunction(&function, module, "copy_tiles");
+gpu::reach gpu::reach_of(const std::byte* address, segment& around) const noexcept {
+    if (const auto mapped = side_.find_import(address)) {
+        around = mapped->range;
+        // Only the side context has been given access to the other GPU.
+        return mapped->on_other_gpu ? reach::side_kernel : reach::any_kernel;
     }
-    for (stream& lane : lanes_) {
-        result = result == CUDA_SUCCESS ? lane.open(life_) : result;
-    }
-    image_ = decltype(image_)();
-    if (const error_code ec = check(result, "load the copy kernel")) {
-        log(log_level::warning, ec.message(), "; copies within the GPU will be slow");
-    } else {
-        kernel_ = function;
-    }
-}
-
-bool gpu::kernel_ready() {
-    if (kernel_ == nullptr) {
-        const std::scoped_lock lock(kernel_mutex_);
-        const auto now = std::chrono::steady_clock::now();
-        if (!image_.empty() && now >= next_load_) {
-            next_load_ = now + 1ms;
-            if (idle()) {
-                load_kernel();
-            }
-        }
-    }
-    return kernel_ != nullptr;
-}
-
-segment gpu::kernel_reach(const std::byte* address) const noexcept {
     unsigned type = 0;
     unsigned managed = 0;
     int ordinal = 0;
     CUcontext context = nullptr;
     CUdeviceptr here = 0;
-    std::uint64_t id = 0;
     std::uintptr_t base = 0;
     std::size_t size = 0;
     ask(address,
         {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT,
          CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-         CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_BUFFER_ID},
-        type, managed, ordinal, context, here, base, size, id);
-    if (id != 0 && imports_[id % imports_.size()] == id) {
-        return {pointer_to(base), size};
-    }
+         CU_POINTER_ATTRIBUTE_RANGE_SIZE},
+        type, managed, ordinal, context, here, base, size);
     const bool ours = ordinal == ordinal_ && (context == nullptr || context == life_.context);
     if (here != device_address(address) || managed != 0 || (type != CU_MEMORYTYPE_HOST && !ours)) {
-        return {};
+        return reach::engines;
     }
+    around = {pointer_to(base), size};
     if (context != nullptr) {
-        return {pointer_to(base), size};
+        return reach::any_kernel;
     }
     // The rest of a VMM range may be unmapped, or on another GPU.
     std::uintptr_t mapped = 0;
@@ -239,17 +255,8 @@ segment gpu::kernel_reach(const std::byte* address) const noexcept {
         mapped, mapped_size);
     const std::uintptr_t first = std::max(base, mapped);
     const std::uintptr_t last = std::min(base + size, mapped + mapped_size);
-    return first < last ? segment{pointer_to(first), last - first} : segment{};
-}
-
-CUresult gpu::launch(unsigned lane, kernel_orders* orders, unsigned count, event& done) {
-    std::uint64_t ticket = last_ticket_ += 2;
-    std::array<void*, 4> arguments{static_cast<void*>(&orders), &count, &ticket, &lane};
-    CUstream queue = lanes_[lane].get();
-    const CUresult result =
-        cu().cuLaunchKernel(kernel_, std::min(count, most_blocks_), 1, 1, copy_kernel_threads, 1, 1,
-                            0, queue, arguments.data(), nullptr);
-    return result != CUDA_SUCCESS ? result : done.record(life_, queue);
+    around = {pointer_to(first), first < last ? last - first : 0};
+    return reach::any_kernel;
 }
 
 }  // namespace millrace::detail::cuda

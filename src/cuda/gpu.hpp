@@ -1,24 +1,19 @@
 #pragma once
 
-#include <atomic>
-#include <chrono>
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
 
-#include "cuda/copy_kernel.hpp"
-#include "cuda/driver.hpp"
+#include "cuda/side_context.hpp"
 
 namespace millrace::detail::cuda {
 
-/// What the library keeps in one life of one GPU's primary context. Thread-safe, and never
-/// destroyed.
+/// What the library keeps in one life of one GPU's primary context, which is the application's.
+/// Thread-safe, and never destroyed.
 ///
-/// Loading a kernel, freeing, unpinning and closing an IPC mapping each wait until the
-/// application's kernels have ended, and stall every other thread's copies meanwhile. A kernel that
-/// waits for a message would never end. So they are done only while the GPU is idle.
+/// Everything here is set up once and reused, since freeing it would wait for the application's
+/// kernels. What has to come and go belongs to the `side_context`.
 class gpu {
 public:
     /// Returns pinned memory to its GPU's pool.
@@ -29,16 +24,20 @@ public:
     };
     using pinned_memory = std::unique_ptr<std::byte, give_back>;
 
-    /// Null on failure.
+    /// What can copy some memory. Each implies those before it.
+    enum class reach : std::uint8_t { engines, side_kernel, any_kernel };
+
+    /// For each direction; for uploads; for downloads.
+    static constexpr unsigned engine_lanes = 5;
+
+    /// Null on failure. The first call for a GPU takes a few tenths of a second.
     static gpu* find(int ordinal, error_code& ec);
 
     /// The GPUs on which the application has a primary context.
     static std::vector<gpu*> find_active();
 
-    /// Calls `release` once no GPU has work, which may be at once or on another thread.
-    static void when_idle(const std::function<void()>& release) noexcept;
-
     [[nodiscard]] const context_life& life() const noexcept { return life_; }
+    [[nodiscard]] side_context& side() const noexcept { return side_; }
     [[nodiscard]] int ordinal() const noexcept { return ordinal_; }
     [[nodiscard]] std::uint64_t identity() const noexcept { return identity_; }
     [[nodiscard]] CUdevice handle() const noexcept { return handle_; }
@@ -47,57 +46,56 @@ public:
     /// How many blocks of the kernel run at once.
     [[nodiscard]] unsigned most_blocks() const noexcept { return most_blocks_; }
 
-    /// Says that the kernel may read this mapping, even if it is of another GPU's memory.
-    void note_import(std::uint64_t buffer_id) noexcept {
-        imports_[buffer_id % imports_.size()] = buffer_id;
+    [[nodiscard]] CUstream engine_stream(unsigned lane) const noexcept {
+        return engines_[lane].get();
     }
 
-    /// Makes every "synchronous" copy in the context really synchronous.
-    void synchronise_all_memops();
+    /// A blocking stream, so that an event in it follows the legacy default stream. Any use of that
+    /// stream itself would spoil a graph that is being captured from a blocking stream.
+    [[nodiscard]] CUstream behind_legacy_stream() const noexcept { return follower_.get(); }
+
+    /// The kernel that starts soonest of those that have this reach, or null.
+    copy_kernel* kernel_for(reach needed) noexcept;
+
+    /// Keeps a revoked launch's event, and the orders that share its owner, until it has run.
+    void keep_until_done(std::shared_ptr<const event> launch);
 
     // The rest need the context to be current.
 
     /// At least `size` bytes, or null.
     pinned_memory take_pinned(std::size_t size);
 
-    /// Whether the kernel is loaded. If it is not, this tries again now and then.
-    bool kernel_ready();
+    /// Device memory, which returns to a pool with its last owner.
+    CUresult take_device_memory(std::size_t size, std::shared_ptr<std::byte>& memory);
 
-    /// The extent of the memory around `address` that the kernel may touch; empty if it may not.
-    [[nodiscard]] segment kernel_reach(const std::byte* address) const noexcept;
-
-    /// Runs the kernel in `lane` on the `count` tiles behind `orders`, and records `done`.
-    CUresult launch(unsigned lane, kernel_orders* orders, unsigned count, event& done);
+    /// The reach of the memory at `address`, and in `around` how far that answer holds.
+    reach reach_of(const std::byte* address, segment& around) const noexcept;
 
 private:
     gpu(int ordinal, CUdevice handle, CUcontext context);
 
-    static bool all_idle();
-    bool idle();
-    void compile_kernel();
-    void load_kernel();
+    CUresult open_streams() noexcept;
+    error_code load_kernels();
+    error_code prove_side_kernel(std::byte* pinned);
+    bool runs_no_kernel(std::byte* pinned);
 
     const int ordinal_;
     const CUdevice handle_;
     const context_life life_;
+    side_context& side_;
     const unsigned most_blocks_;
     std::uint64_t identity_ = 0;
-    std::array<std::atomic<std::uint64_t>, 4096> imports_{};  // Buffer IDs; one may oust another.
+    std::array<stream, engine_lanes> engines_;
+    stream follower_;
+    copy_kernel kernel_;
+    bool side_kernel_works_ = false;
 
     std::mutex pool_mutex_;
-    std::map<std::size_t, std::vector<std::byte*>> pool_;  // By size.
+    std::map<std::size_t, std::vector<std::byte*>> pinned_pool_;  // By size.
+    std::map<std::size_t, std::vector<std::byte*>> device_pool_;
 
-    std::mutex idle_mutex_;
-    event all_work_;
-    bool all_work_recorded_ = false;
-    std::atomic<bool> memops_asked_{false};
-
-    std::mutex kernel_mutex_;
-    std::vector<std::byte> image_;
-    std::chrono::steady_clock::time_point next_load_;
-    std::atomic<CUfunction> kernel_{nullptr};
-    std::array<stream, copy_kernel_lanes> lanes_;
-    std::atomic<std::uint64_t> last_ticket_{0};
+    std::mutex revoked_mutex_;
+    std::vector<std::shared_ptr<const event>> revoked_;
 };
 
 }  // namespace millrace::detail::cuda

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <memory>
 #include <millrace/detail/segment.hpp>
 #include <millrace/error.hpp>
@@ -54,10 +53,15 @@ public:
     virtual void download(int ordinal, std::span<const copy_range> ranges, device_job& job) = 0;
 
     /// Finishes when the work now queued on the application's stream has. Called on the thread
-    /// that started the operation. It holds up no other job.
-    virtual void await_stream(CUstream_st* stream, device_job& job) = 0;
+    /// that started the operation. It holds up no other job. On a thread that has chosen no GPU, a
+    /// default stream is that of `ordinal`, which is the buffer's unless that is on the host.
+    virtual void await_stream(CUstream_st* stream, std::optional<int> ordinal, device_job& job) = 0;
 
-    /// Finishes an `await_stream` at the next `poll`, without error, whatever the stream does.
+    /// The same for the application's "synchronous" copies on that GPU, which return before they
+    /// end where `synchronise_memops` has no effect. False, and no job, if there can be none.
+    virtual bool await_plain_copies(int ordinal, device_job& job) = 0;
+
+    /// Finishes either wait at the next `poll`, without error, whatever the stream does.
     virtual void abandon_stream(device_job& job) noexcept = 0;
 
     /// Submits what has gathered and calls the jobs that finished, which may queue more.
@@ -75,7 +79,9 @@ public:
 /// Names a device allocation to another process on this host.
 using ipc_handle = std::array<std::byte, 64>;
 
-/// The process's GPU driver. Thread-safe. No call changes the thread's current CUDA context.
+/// The process's GPU driver. Thread-safe. No call changes the thread's current CUDA context or
+/// disturbs a graph capture, and releasing what a call returned waits for none of the application's
+/// kernels.
 class device {
 public:
     virtual ~device() = default;
@@ -96,7 +102,7 @@ public:
     virtual memory_info classify(const void* address) noexcept = 0;
 
     /// Makes the application's "synchronous" copies into this allocation really synchronous.
-    /// Cheap when repeated.
+    /// Cheap when repeated. It does nothing for pooled memory.
     virtual void synchronise_memops(const memory_info& allocation) noexcept = 0;
 
     virtual std::unique_ptr<copier> make_copier(waker& wake) = 0;
@@ -106,16 +112,12 @@ public:
     virtual std::shared_ptr<void> pin_host(int ordinal, segment range, bool read_only,
                                            error_code& ec) = 0;
 
-    /// Unpinning waits for the application's kernels, which may be waiting for a message. This
-    /// calls `release`, which lets a pin go, when it will not wait: at once, or later on any
-    /// thread.
-    virtual void when_idle(const std::function<void()>& release) noexcept { release(); }
-
     virtual ipc_handle export_ipc(const memory_info& allocation, error_code& ec) = 0;
 
     /// Maps another process's allocation until the result, which points at its base, is gone.
+    /// `owners_gpu` is the `identity` of the GPU that it lies on.
     virtual std::shared_ptr<std::byte> import_ipc(int ordinal, const ipc_handle& handle,
-                                                  error_code& ec) = 0;
+                                                  std::uint64_t owners_gpu, error_code& ec) = 0;
 
     /// A dma-buf of a page-aligned range of device memory, for a NIC to register.
     virtual unique_fd export_dmabuf(int ordinal, segment range, error_code& ec) = 0;
@@ -123,7 +125,8 @@ public:
     /// Makes what a NIC has written visible to kernels, where the GPU does not see to that itself.
     virtual error_code flush_nic_writes(int ordinal) = 0;
 
-    /// Device memory of the library's own, for proving that a NIC reaches this GPU.
+    /// Device memory of the library's own. It is never freed, so a peer may go on mapping it: once
+    /// the result is gone, it serves the next call for that size.
     virtual std::shared_ptr<std::byte> allocate(int ordinal, std::size_t size, error_code& ec) = 0;
 
     /// How much of this GPU's memory NICs may map at once.

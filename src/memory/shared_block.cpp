@@ -33,16 +33,8 @@ shared_block::shared_block(unique_fd fd, segment range, bool writable) noexcept
     : fd_(std::move(fd)), range_(range), id_(next_id++), writable_(writable) {}
 
 shared_block::~shared_block() {
-    if (device_pin_ == nullptr) {
-        munmap(range_.data, range_.size);
-        return;
-    }
-    // The addresses must stay taken for as long as the driver has them pinned.
-    pinner_->when_idle(
-        [pin = std::make_shared<std::shared_ptr<void>>(std::move(device_pin_)), range = range_] {
-            pin->reset();
-            munmap(range.data, range.size);
-        });
+    device_pin_.reset();
+    munmap(range_.data, range_.size);
 }
 
 std::shared_ptr<shared_block> shared_block::create(std::size_t size, error_code& ec) {
@@ -92,7 +84,7 @@ std::shared_ptr<shared_block> shared_block::map(const unique_fd& fd, std::size_t
 
 error_code shared_block::pin_for(device& gpu, int ordinal) {
     error_code ec;
-    if (std::exchange(pinner_, &gpu) == nullptr) {
+    if (!std::exchange(pin_tried_, true)) {
         device_pin_ = gpu.pin_host(ordinal, range_, !writable_, ec);
     }
     return ec;

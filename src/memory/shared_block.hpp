@@ -47,7 +47,7 @@ private:
     segment range_;
     std::uint64_t id_;
     bool writable_;
-    device* pinner_ = nullptr;  // Once pinning has been tried.
+    bool pin_tried_ = false;
     std::shared_ptr<void> device_pin_;
 };
 

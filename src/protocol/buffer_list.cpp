@@ -102,6 +102,9 @@ void buffer_list::describe_many(segments list, memory_hint hint, device* gpu,
             kind_ = memory.kind;
             ordinal_ = static_cast<std::int16_t>(memory.ordinal);
         }
+        if (memory.kind == memory_kind::device_pooled) {
+            all->pooled_on.insert(memory.ordinal);
+        }
         size_ += part.size;
         extent* previous = all->extents.empty() ? nullptr : &all->extents.back();
         if (previous != nullptr && previous->data + previous->size == part.data &&

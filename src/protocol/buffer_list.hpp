@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 #include <millrace/transfer_options.hpp>
+#include <set>
 #include <vector>
 
 #include "memory/registration_cache.hpp"
@@ -73,6 +74,21 @@ public:
     [[nodiscard]] int ordinal() const noexcept { return ordinal_; }
     [[nodiscard]] bool on_host() const noexcept { return detail::on_host(kind_); }
 
+    /// Whether any extent is pool or VMM memory, where a plain copy may still be under way.
+    [[nodiscard]] bool pooled() const noexcept {
+        return scattered_ ? !many().pooled_on.empty() : kind_ == memory_kind::device_pooled;
+    }
+
+    /// The GPUs of those extents.
+    template <class Visit>
+    void for_each_pooled_gpu(Visit visit) const {
+        if (scattered_) {
+            std::ranges::for_each(many().pooled_on, visit);
+        } else if (pooled()) {
+            visit(ordinal());
+        }
+    }
+
     /// From `offset`, which is inside the buffer, to the end of its extent or `limit` bytes.
     [[nodiscard]] extent at(std::size_t offset, std::size_t limit) const noexcept {
         if (scattered_) {
@@ -115,6 +131,7 @@ private:
         std::vector<extent> extents;
         std::vector<std::size_t> ends;  ///< The offset at which each extent ends.
         std::vector<std::shared_ptr<const declared_range>> held;
+        std::set<int> pooled_on;
         mutable std::size_t last = 0;  ///< Walks are mostly in order.
     };
 

@@ -16,9 +16,7 @@ std::atomic<std::uint64_t> next_key{1};
 
 device_lender::device_lender(const settings& limits, device* gpu, fallback_log& fallbacks,
                              waker& wake)
-    : limits_(limits), gpu_(gpu), fallbacks_(fallbacks), deaths_(wake) {
-    spare_relays_.reserve(relay_depth);
-}
+    : limits_(limits), gpu_(gpu), fallbacks_(fallbacks), deaths_(wake) {}
 
 export_pointer device_lender::export_of(const extent& part) {
     const declared_range* registered = part.declared;
@@ -84,37 +82,62 @@ std::vector<std::uint64_t> device_lender::take_dead() noexcept {
     return taken;
 }
 
-std::shared_ptr<const relay_chunk> device_lender::take_relay(int ordinal, std::size_t& held) {
-    auto chunk = std::make_unique<relay_chunk>();
-    const auto spare = std::ranges::find(spare_relays_, ordinal, &relay_chunk::ordinal);
-    if (spare != spare_relays_.end()) {
-        *chunk = std::move(*spare);
-        spare_relays_.erase(spare);
-    } else if (error_code ec; auto memory = gpu_->allocate(ordinal, relay_size, ec)) {
-        chunk->ordinal = ordinal;
-        chunk->memory = std::move(memory);
-        chunk->exported = make_export(gpu_->classify(chunk->memory.get()));
-    } else {
+// Each connection keeps to its own chunks while there are enough, so that their number depends on
+// the peers and not on how their messages happen to overlap, and a peer maps few of them.
+relay_chunk* device_lender::find_relay(int ordinal, const connection& user) {
+    const auto idle = [&](auto suits) -> relay_chunk* {
+        const auto found = std::ranges::find_if(relays_, [&](const relay_chunk& each) {
+            return !each.busy && each.ordinal == ordinal && suits(each.user);
+        });
+        return found != relays_.end() ? &*found : nullptr;
+    };
+    for (const connection* last : {&user, static_cast<const connection*>(nullptr)}) {
+        if (relay_chunk* found = idle([last](const connection* was) { return was == last; })) {
+            return found;
+        }
+    }
+    error_code ec;
+    if (std::ranges::count(relays_, ordinal, &relay_chunk::ordinal) < std::ptrdiff_t{most_relays}) {
+        auto memory = gpu_->allocate(ordinal, relay_size, ec);
+        if (export_pointer exported =
+                memory ? make_export(gpu_->classify(memory.get())) : nullptr) {
+            return &relays_.emplace_back(
+                relay_chunk{ordinal, std::move(memory), std::move(exported)});
+        }
+    }
+    relay_chunk* anyones = idle([](const connection* /*was*/) { return true; });
+    if (anyones == nullptr && ec) {
         fallbacks_.note("device memory goes through the host, as the GPU has no room for a relay",
                         ec.message());
     }
-    if (!chunk->exported) {
+    return anyones;
+}
+
+std::shared_ptr<const relay_chunk> device_lender::take_relay(int ordinal, const connection& user,
+                                                             std::size_t& held) {
+    relay_chunk* chunk = find_relay(ordinal, user);
+    if (chunk == nullptr) {
         return nullptr;
     }
+    chunk->user = &user;
+    chunk->busy = true;
     ++held;
-    return {chunk.release(), [this, &held](relay_chunk* returned) {
-                const std::unique_ptr<relay_chunk> gone(returned);
+    return {chunk, [&held](relay_chunk* returned) {
+                returned->busy = false;
                 --held;
-                if (spare_relays_.size() < relay_depth) {
-                    spare_relays_.push_back(std::move(*gone));
-                }
             }};
+}
+
+void device_lender::forget(const connection& user) noexcept {
+    for (relay_chunk& each : relays_) {
+        each.user = each.user == &user ? nullptr : each.user;
+    }
 }
 
 void device_lender::clear() noexcept {
     recent_.clear();
     recent_bytes_ = 0;
-    spare_relays_.clear();
+    relays_.clear();
 }
 
 bool device_loans::lend(const device_export& memory) {
@@ -142,9 +165,9 @@ void device_loans::recall(std::uint64_t key) noexcept {
 void device_loans::on_frame(const wire::control& frame, frame_view rest) {
     if (frame.kind == wire::type::recall) {
         borrowed_.erase(frame.offset);
-    } else if (loan made; !peer_.traits().maps || !wire::take(rest, made.handle) || !rest.empty() ||
-                          borrowed_.size() == most_loans ||
-                          !borrowed_.emplace(frame.offset, made).second) {
+    } else if (loan made{.gpu = frame.size, .mappings = {}};
+               !peer_.traits().maps || !wire::take(rest, made.handle) || !rest.empty() ||
+               borrowed_.size() == most_loans || !borrowed_.emplace(frame.offset, made).second) {
         peer_.violation("its loan of device memory is malformed");
     } else {
         peer_gpu_ = frame.size;
@@ -164,7 +187,9 @@ const device_loans::mapping* device_loans::borrow(std::uint64_t key, int ordinal
     mapping& mapped = entry->second;
     engine& owner = peer_.owner();
     error_code ec;
-    if (auto base = fresh ? owner.gpu->import_ipc(ordinal, found->second.handle, ec) : nullptr) {
+    if (auto base =
+            fresh ? owner.gpu->import_ipc(ordinal, found->second.handle, found->second.gpu, ec)
+                  : nullptr) {
         mapped.base = std::move(base);
         // The driver, and not the peer, says how far the mapping reaches.
         const memory_info all = owner.gpu->classify(mapped.base.get());
@@ -180,6 +205,7 @@ const device_loans::mapping* device_loans::borrow(std::uint64_t key, int ordinal
 }
 
 void device_loans::clear() noexcept {
+    peer_.owner().lender.forget(peer_);
     lent_.clear();
     borrowed_.clear();
 }

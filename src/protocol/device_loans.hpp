@@ -37,6 +37,8 @@ struct relay_chunk {
     int ordinal = 0;
     std::shared_ptr<std::byte> memory;
     export_pointer exported;
+    const connection* user = nullptr;  ///< The last, while it is open: its peer has this mapped.
+    bool busy = false;
 };
 
 /// One engine's exports. The engine's lock guards it, but an export may die on any thread.
@@ -50,8 +52,12 @@ public:
     /// The keys of the exports that have died since this was last asked.
     std::vector<std::uint64_t> take_dead() noexcept;
 
-    /// A chunk that returns to the pool, and counts against `held` until then; or null.
-    std::shared_ptr<const relay_chunk> take_relay(int ordinal, std::size_t& held);
+    /// A chunk that is busy, and counts against `held`, until the result is gone; or null.
+    std::shared_ptr<const relay_chunk> take_relay(int ordinal, const connection& user,
+                                                  std::size_t& held);
+
+    /// The connection is over, so its chunks are anyone's.
+    void forget(const connection& user) noexcept;
 
     /// Lets go of all that it keeps.
     void clear() noexcept;
@@ -59,6 +65,7 @@ public:
 private:
     export_pointer make_export(const memory_info& allocation);
     export_pointer keep_recent(const memory_info& allocation);
+    relay_chunk* find_relay(int ordinal, const connection& user);
 
     const settings& limits_;
     device* gpu_;
@@ -67,7 +74,7 @@ private:
     std::map<std::uint64_t, std::weak_ptr<const device_export>> exports_;  ///< By buffer ID.
     std::list<export_pointer> recent_;  ///< Kept under `ipc_cache_bytes`, the oldest first.
     std::size_t recent_bytes_ = 0;
-    std::vector<relay_chunk> spare_relays_;
+    std::list<relay_chunk> relays_;
 };
 
 /// What one connection's two sides have told each other about their exports.
@@ -101,6 +108,7 @@ public:
 private:
     struct loan {
         ipc_handle handle{};
+        std::uint64_t gpu = 0;
         std::map<int, mapping> mappings;  ///< By GPU; empty where mapping failed.
     };
 

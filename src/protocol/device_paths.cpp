@@ -63,7 +63,10 @@ bool outbound::relay(range& wanted) {
         return false;
     }
     const int ordinal = send_.buffer.ordinal();
-    auto chunk = engine_.lender.take_relay(ordinal, peer_->loans.relays_held);
+    auto chunk = engine_.lender.take_relay(ordinal, *peer_, peer_->loans.relays_held);
+    if (chunk == nullptr && peer_->loans.relays_held != 0) {
+        return false;  // Its own comes back sooner than the host could take the bytes.
+    }
     range covers = wanted;
     covers.size = std::min(wanted.size, relay_size);
     std::vector<copy_range>& ranges = engine_.copy_scratch;

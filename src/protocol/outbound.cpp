@@ -25,7 +25,9 @@ void outbound::download() {
     payload_size_ = send_.buffer.size();
     payload_ = static_cast<std::byte*>(allocate_block(payload_size_));
     peer_->out.downloaded_bytes += wire::cost_of(payload_size_);
-    copy(download_, copy_direction::to_host, 0, payload_, payload_size_, host_side::batched);
+    if (!gated()) {
+        resume();
+    }
 }
 
 bool outbound::needs_link() const noexcept {
@@ -37,8 +39,10 @@ void outbound::fail_alone(const error_code& ec) noexcept {
 }
 
 void outbound::resume() {
-    // A registration was for a range that is still wanted, and so is in line. The stream was not.
-    if (needs_link() && wanted_.empty() && pieces_.empty()) {
+    if (payload_ != nullptr && !needs_link()) {
+        copy(download_, copy_direction::to_host, 0, payload_, payload_size_, host_side::batched);
+    } else if (needs_link() && wanted_.empty() && pieces_.empty()) {
+        // A registration is for a range that is still wanted, and so is in line. A stream is not.
         peer_->post({.kind = wire::type::ready, .id = send_.id});
     }
 }

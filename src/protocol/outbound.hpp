@@ -23,8 +23,11 @@ public:
     explicit outbound(send_operation& of);
     ~outbound() override;
 
+    /// Starts at once, or after the application's plain copies. Later messages wait for it.
     void download();
-    [[nodiscard]] bool downloading() const noexcept { return download_.open_jobs != 0; }
+    [[nodiscard]] bool downloading() const noexcept {
+        return download_.open_jobs != 0 || (payload_ != nullptr && gated());
+    }
     [[nodiscard]] const std::byte* downloaded() const noexcept { return payload_; }
 
     /// The place of the whole buffer and the way to reach it, if that needs no slow work; or 0.

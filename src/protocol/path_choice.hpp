@@ -36,6 +36,7 @@ constexpr std::size_t staging_piece(std::size_t message) {
 /// takes two turns on the GPU, which below `smallest_relayed` cost more than the host's detour.
 inline constexpr std::size_t relay_size = 32 * mib;
 inline constexpr std::size_t relay_depth = 2;
+inline constexpr std::size_t most_relays = 16;  ///< On one GPU, for all connections.
 inline constexpr std::size_t smallest_relayed = 16 * mib;
 
 /// Managed memory is left out, since a kernel that touched it would make its pages migrate.

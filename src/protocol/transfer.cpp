@@ -40,11 +40,21 @@ void transfer::bind(connection& to) noexcept {
 }
 
 void transfer::follow(std::optional<CUstream_st*> stream) {
-    // Before the driver is initialised no stream has work.
-    if (stream && engine_.gpu != nullptr && engine_.gpu->in_use()) {
-        engine_.gpu_work().await_stream(*stream, gate_);
+    const buffer_list& buffer = operation_.buffer;
+    const auto opened = [this] {
         ++gate_.open_jobs;
         ++busy_;
+    };
+    if (!stream) {
+        buffer.for_each_pooled_gpu([&](int ordinal) {
+            if (engine_.gpu_work().await_plain_copies(ordinal, gate_)) {
+                opened();
+            }
+        });
+    } else if (engine_.gpu != nullptr && engine_.gpu->in_use()) {  // Else no stream has work.
+        engine_.gpu_work().await_stream(
+            *stream, buffer.on_host() ? std::nullopt : std::optional(buffer.ordinal()), gate_);
+        opened();
     }
 }
 

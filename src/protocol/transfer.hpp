@@ -45,7 +45,8 @@ public:
     transfer& operator=(const transfer&) = delete;
     virtual ~transfer();
 
-    /// Holds the data back until the work now on `stream` is done.
+    /// Holds the data back until the work now on `stream` is done or, without one, the
+    /// application's plain copies.
     void follow(std::optional<CUstream_st*> stream);
     [[nodiscard]] bool gated() const noexcept { return gate_.open_jobs != 0; }
 

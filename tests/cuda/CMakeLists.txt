@@ -11,7 +11,7 @@ if(MILLRACE_WITH_CUDA)
   target_sources(test_device PRIVATE driver_test.cpp)
   target_link_libraries(test_device PRIVATE CUDA::cudart_static)
   # Each of these needs a process of its own.
-  foreach(part driver first_use reset exit)
+  foreach(part driver dmabuf first_use first_use_held reset exit)
     millrace_add_test(cuda.${part} COMMAND test_device [${part}]
       LABELS gpu ENVIRONMENT TEST_GPU=real)
   endforeach()

@@ -75,7 +75,7 @@ void scatter_every_way(device_rig& rig, test_stream* filling, buffer_kind kind, 
             memory.write(to.get(), blank);
             filling->release();
             counting_job drained;
-            rig.copier->await_stream(filling->handle(), drained);
+            rig.copier->await_stream(filling->handle(), 0, drained);
             rig.finish(drained);
             memory.allocate(buffer_kind::device, 1).reset();  // Waits for every kernel.
             CHECK((contents(memory, to.get(), sent.size()) == blank));
@@ -211,7 +211,7 @@ TEST_CASE("a wait for a stream ends with its kernel, and holds up nothing", "[de
     const auto stream = legacy ? rig.memory->default_stream() : rig.memory->make_stream();
     stream->hold(output.get(), produced);
     counting_job wait;
-    rig.copier->await_stream(stream->handle(), wait);
+    rig.copier->await_stream(stream->handle(), 0, wait);
 
     for (const auto& other : others) {
         INFO("kind " << static_cast<int>(rig.gpu.classify(other.get()).kind));
@@ -232,8 +232,8 @@ TEST_CASE("an abandoned wait ends while its stream is still busy", "[device][hel
     stream->hold();
     counting_job kept;
     counting_job abandoned;
-    rig.copier->await_stream(stream->handle(), kept);
-    rig.copier->await_stream(stream->handle(), abandoned);
+    rig.copier->await_stream(stream->handle(), 0, kept);
+    rig.copier->await_stream(stream->handle(), 0, abandoned);
     rig.copier->abandon_stream(abandoned);
     rig.finish(abandoned);
     CHECK(kept.calls == 0);
@@ -246,7 +246,7 @@ TEST_CASE("an armed copier wakes its engine when a job ends, and not before", "[
     const auto stream = rig.memory->make_stream();
     stream->hold();
     counting_job wait;
-    rig.copier->await_stream(stream->handle(), wait);
+    rig.copier->await_stream(stream->handle(), 0, wait);
     REQUIRE(rig.copier->arm());
     CHECK_FALSE(rig.waker.woken);
     stream->release();
@@ -271,11 +271,7 @@ TEST_CASE("pinning and unpinning a block do not wait for a kernel", "[device][he
         CHECK(std::equal(sent.begin(), sent.end(), block->data()));
         last = block->data();
     }
-    counting_job wait;
-    rig.copier->await_stream(stream->handle(), wait);
-    stream->release();
-    rig.finish(wait);
-    CHECK(eventually([&] { return rig.gpu.classify(last).kind == memory_kind::pageable; }));
+    CHECK(rig.gpu.classify(last).kind == memory_kind::pageable);
 }
 
 TEST_CASE("a copy that the driver refuses fails its job and no later one", "[device][refused]") {

@@ -278,6 +278,44 @@ TEST_CASE("large device messages that cannot be mapped stay on the GPU", "[direc
     me.dismiss();
 }
 
+TEST_CASE("relays are allocated once, however many peers there are and come",
+          "[simulated_direct]") {
+    static constexpr std::size_t size = 16 * mib;
+    static constexpr std::size_t peers = 3;
+    static constexpr int rounds = 2;
+    receiver me([](const intercom& test) {
+        const sender self(test);
+        const gpu_buffer room(*self.memory, buffer_kind::device, size);
+        for (std::string address; (address = test.hear()) != "done";) {
+            std::array<endpoint, peers> all;
+            std::ranges::generate(all, [&] { return connect_to(self.ctx, address); });
+            for (int round = 0; round < rounds; ++round) {
+                for (const endpoint& each : all) {
+                    finish(start_receive(each, 1, room.all()));
+                }
+            }
+            demand(room.holds(1), "the bytes differ");
+        }
+    });
+    const gpu_buffer data(*me.memory, buffer_kind::pooled, size, 1);
+    for (int generation = 0; generation < 2; ++generation) {
+        me.other.say(me.door.address());
+        std::array<endpoint, peers> all;
+        std::ranges::generate(all, [&] { return accept_from(me.door); });
+        for (int round = 0; round < rounds; ++round) {
+            std::vector<request> sent;
+            sent.reserve(peers);
+            for (const endpoint& each : all) {
+                sent.push_back(start_send(each, 1, data.all()));
+            }
+            std::ranges::for_each(sent, [](request& each) { finish(each); });
+        }
+        std::ranges::for_each(all, [](endpoint& each) { each.close(); });
+    }
+    CHECK(me.memory->simulation()->count().allocations == peers);
+    me.dismiss();
+}
+
 TEST_CASE("20000 blocks of a registered pool land in another process's, cut differently",
           "[direct]") {
     static constexpr std::size_t block = 256;

@@ -46,6 +46,25 @@ TEST_CASE("the driver is left alone until the application uses it", "[first_use]
     CHECK((fetched == sent));
 }
 
+TEST_CASE("the first use of a GPU waits for no kernel", "[first_use_held]") {
+    const auto memory = chosen_memory();
+    const bytes sent = pattern(mib, 1);
+    const auto from = filled(*memory, buffer_kind::device, sent);
+    const auto to = memory->allocate(buffer_kind::pooled, mib);
+    const auto stream = memory->make_stream();
+    stream->hold();
+
+    flag_waker waker;
+    const auto copier = cuda_device()->make_copier(waker);
+    counting_job job;
+    copier->copy(0, copy_direction::on_device, std::array{copy_range{to.get(), from.get(), mib}},
+                 job);
+    REQUIRE(eventually([&] { return copier->poll(); }));
+    CHECK_FALSE(job.result);
+    CHECK((contents(*memory, to.get(), mib) == sent));
+    CHECK(cudaStreamQuery(stream->handle()) == cudaErrorNotReady);
+}
+
 TEST_CASE("a thread's current context stays as it was", "[driver]") {
     device_rig rig;
     const auto buffer = rig.memory->allocate(buffer_kind::device, 2 * mib);
@@ -55,7 +74,7 @@ TEST_CASE("a thread's current context stays as it was", "[driver]") {
         rig.gpu.synchronise_memops(rig.gpu.classify(buffer.get()));
         rig.gpu.export_ipc(rig.gpu.classify(buffer.get()), ec);
         counting_job job;
-        rig.copier->await_stream(nullptr, job);
+        rig.copier->await_stream(nullptr, 0, job);
         rig.copier->copy(0, copy_direction::on_device,
                          std::array{copy_range{buffer.get(), buffer.get() + mib, mib}}, job);
         eventually([&] { return rig.copier->poll(), job.calls == 2; });
@@ -80,6 +99,10 @@ TEST_CASE("a plain cudaMemcpy has ended by the time its target is read", "[drive
             REQUIRE(cudaDeviceSynchronize() == cudaSuccess);
         } else {
             rig.gpu.synchronise_memops(rig.gpu.classify(target.get()));
+            if (counting_job wait;
+                kind != buffer_kind::device && rig.copier->await_plain_copies(0, wait)) {
+                rig.finish(wait);
+            }
         }
         rig.copy(copy_direction::to_host, {{host.get(), target.get() + size - 1, 1}});
         CHECK(static_cast<int>(*host) == value);
@@ -93,7 +116,7 @@ TEST_CASE("copies do not spoil a graph that is being captured", "[driver]") {
     REQUIRE(cudaStreamBeginCapture(stream->handle(), cudaStreamCaptureModeGlobal) == cudaSuccess);
     rig.copy(copy_direction::on_device, {{buffer.get(), buffer.get() + mib, mib}});
     counting_job wait;
-    rig.copier->await_stream(stream->handle(), wait);
+    rig.copier->await_stream(stream->handle(), 0, wait);
     REQUIRE(rig.copier->poll());
     CHECK(wait.result == error::invalid_argument);
     cudaGraph_t graph = nullptr;
@@ -109,11 +132,20 @@ TEST_CASE("the GPU offers what a NIC needs", "[driver]") {
     CHECK(rig.gpu.classify(memory.get()).kind == memory_kind::device);
     CHECK(rig.gpu.nic_window(0) >= 224 * mib);
     CHECK_FALSE(rig.gpu.flush_nic_writes(0));
-    const unique_fd exported = rig.gpu.export_dmabuf(0, {memory.get() + mib, 64 * kib}, ec);
-    if (!exported) {
-        WARN("no dma-buf here: " << ec.message());
-        return;
+}
+
+TEST_CASE("the GPU exports a dma-buf, if it says that it can", "[dmabuf]") {
+    device_rig rig;
+    if (int can = 0; cuda::cu().cuDeviceGetAttribute(&can, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
+                                                     0) == CUDA_SUCCESS &&
+                     can == 0) {
+        skip_program("this GPU's driver has no dma-buf");
     }
+    error_code ec;
+    const auto memory = rig.gpu.allocate(0, 2 * mib, ec);
+    const unique_fd exported = rig.gpu.export_dmabuf(0, {memory.get() + mib, 64 * kib}, ec);
+    INFO(ec.message());
+    REQUIRE(exported);
     CHECK(lseek(exported.get(), 0, SEEK_END) == 64 * kib);
     CHECK(fcntl(exported.get(), F_GETFD) == FD_CLOEXEC);
 }

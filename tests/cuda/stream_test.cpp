@@ -189,6 +189,47 @@ TEST_CASE("a list is classified once for each allocation, and ordered after plai
     CHECK(gpu.memops_synchronised(data.data()));
 }
 
+TEST_CASE("a send follows a plain copy that has returned and not ended", "[simulated]") {
+    const gpu_pair rig;
+    simulated_device& gpu = *rig.memory->simulation();
+    const buffer_kind kind = GENERATE(buffer_kind::device, buffer_kind::pooled, buffer_kind::vmm);
+    const std::size_t size = GENERATE(small, large);
+    const bool listed = GENERATE(false, true);
+    const gpu_buffer data(*rig.memory, kind, size, 1);
+    gpu.plain_copy(data.data(), pattern(size, 2));
+    bytes head(listed ? 8 : 0);
+    const std::array list{asio::buffer(head), asio::buffer(data.data(), size)};
+    request sent = rig.link.a.async_send(1, list, use_request);
+    CHECK((kind == buffer_kind::device || !sent.wait_for(20ms)));
+    gpu.finish_plain_copies();
+    if (size == small) {
+        CHECK(finish(sent).path.protocol == protocol::eager);  // So it needs no receive.
+    }
+    bytes room(head.size() + size);
+    finish(start_receive(rig.link.b, 1, room));
+    CHECK(is_pattern(std::span(room).last(size), 2));
+}
+
+TEST_CASE("a receive is not overwritten by an earlier plain copy", "[simulated]") {
+    const gpu_pair rig;
+    simulated_device& gpu = *rig.memory->simulation();
+    const bytes data = pattern(GENERATE(small, large), 1);
+    const bool expected = GENERATE(false, true);
+    const gpu_buffer room(*rig.memory, buffer_kind::pooled, data.size());
+    gpu.plain_copy(room.data(), pattern(data.size(), 2));
+    request received = expected ? start_receive(rig.link.b, 1, room.all()) : request{};
+    request sent = start_send(rig.link.a, 1, data);
+    rig.round_trip();
+    if (!expected) {
+        received = start_receive(rig.link.b, 1, room.all());
+    }
+    CHECK_FALSE(received.wait_for(20ms));
+    gpu.finish_plain_copies();
+    finish(received);
+    finish(sent);
+    CHECK(room.holds(1));
+}
+
 TEST_CASE("a copy that fails is reported and is no success for the peer", "[simulated]") {
     const gpu_pair rig;
     const gpu_buffer data(*rig.memory, buffer_kind::device, large, 1);

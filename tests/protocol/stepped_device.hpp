@@ -63,7 +63,7 @@ public:
         return {};
     }
     std::shared_ptr<std::byte> import_ipc(int /*ordinal*/, const detail::ipc_handle& /*handle*/,
-                                          error_code& ec) override {
+                                          std::uint64_t /*owners_gpu*/, error_code& ec) override {
         ec = error::device_failure;
         return nullptr;
     }
@@ -113,8 +113,13 @@ private:
             copy(ordinal, {}, list, job);
         }
 
-        void await_stream(CUstream_st* stream, detail::device_job& job) override {
+        void await_stream(CUstream_st* stream, std::optional<int> /*ordinal*/,
+                          detail::device_job& job) override {
             gpu_.work_.push_back({&job, {}, {}, reinterpret_cast<const bool*>(stream)});
+        }
+
+        bool await_plain_copies(int /*ordinal*/, detail::device_job& /*job*/) override {
+            return false;
         }
 
         void abandon_stream(detail::device_job& job) noexcept override {

@@ -53,6 +53,15 @@ struct stream_entry {
     const device_job* job = nullptr;
 };
 
+struct unfinished_copy {
+    memory_info target;
+    std::byte* backing;
+    std::vector<std::byte> bytes;
+};
+
+/// Where waits for plain copies queue.
+CUstream_st* const plain_copy_stream = reinterpret_cast<CUstream_st*>(pointer_to(8));
+
 std::byte* map_view(int fd, std::size_t offset, std::size_t size, int protection) {
     void* at =
         mmap(nullptr, size, protection, MAP_SHARED | MAP_NORESERVE, fd, static_cast<off_t>(offset));
@@ -88,6 +97,7 @@ struct simulated_device::state {
     std::map<std::size_t, std::size_t> taken;  // Offset in the file, to length.
     std::map<std::uintptr_t, allocation_record> allocations;
     std::map<CUstream_st*, std::deque<stream_entry>> streams;
+    std::list<unfinished_copy> plain_copies;
     std::uintptr_t last_stream = 0x1000;
     std::map<call, injection> injections;
     std::function<unique_fd(segment)> dmabuf_exporter;
@@ -212,7 +222,8 @@ public:
         gather(copy_direction::to_host, ranges, job);
     }
 
-    void await_stream(CUstream_st* stream, device_job& job) override {
+    void await_stream(CUstream_st* stream, std::optional<int> /*ordinal*/,
+                      device_job& job) override {
         ++outstanding_;
         const std::scoped_lock lock(gpu_.mutex);
         auto& queue = gpu_.streams[stream];
@@ -223,6 +234,19 @@ public:
         } else {
             queue.push_back({false, [this, &job] { finish(job, {}); }, this, &job});
         }
+    }
+
+    bool await_plain_copies(int ordinal, device_job& job) override {
+        const std::scoped_lock lock(gpu_.mutex);
+        if (std::ranges::none_of(gpu_.plain_copies, [ordinal](const unfinished_copy& each) {
+                return each.target.ordinal == ordinal;
+            })) {
+            return false;
+        }
+        ++outstanding_;
+        gpu_.streams[plain_copy_stream].push_back(
+            {false, [this, &job] { finish(job, {}); }, this, &job});
+        return true;
     }
 
     void abandon_stream(device_job& job) noexcept override {
@@ -441,6 +465,26 @@ void simulated_device::read(const void* from, std::span<std::byte> bytes) const 
     std::copy_n(backing(from), bytes.size(), bytes.data());
 }
 
+void simulated_device::plain_copy(void* to, std::span<const std::byte> bytes) {
+    std::byte* const target = backing(to);
+    const std::scoped_lock lock(state_->mutex);
+    if (const allocation_record& record = *state_->find(to); record.synchronised) {
+        std::ranges::copy(bytes, target);
+    } else {
+        state_->plain_copies.push_back({record.info, target, {bytes.begin(), bytes.end()}});
+    }
+}
+
+void simulated_device::finish_plain_copies() {
+    const std::scoped_lock lock(state_->mutex);
+    for (const unfinished_copy& each : std::exchange(state_->plain_copies, {})) {
+        std::ranges::copy(each.bytes, each.backing);
+    }
+    for (const stream_entry& marker : std::exchange(state_->streams[plain_copy_stream], {})) {
+        marker.act();
+    }
+}
+
 CUstream_st* simulated_device::make_stream() {
     const std::scoped_lock lock(state_->mutex);
     state_->used = true;
@@ -519,9 +563,18 @@ memory_info simulated_device::classify(const void* address) noexcept {
 
 void simulated_device::synchronise_memops(const memory_info& allocation) noexcept {
     const std::scoped_lock lock(state_->mutex);
-    if (allocation_record* record = state_->find(pointer_to(allocation.base))) {
-        record->synchronised = true;
+    allocation_record* record = state_->find(pointer_to(allocation.base));
+    if (record == nullptr || record->info.kind == memory_kind::device_pooled) {
+        return;
     }
+    record->synchronised = true;
+    state_->plain_copies.remove_if([&](const unfinished_copy& each) {
+        const bool covered = each.target.buffer_id == allocation.buffer_id;
+        if (covered) {
+            std::ranges::copy(each.bytes, each.backing);
+        }
+        return covered;
+    });
 }
 
 std::unique_ptr<copier> simulated_device::make_copier(waker& wake) {
@@ -568,6 +621,7 @@ ipc_handle simulated_device::export_ipc(const memory_info& allocation, error_cod
 }
 
 std::shared_ptr<std::byte> simulated_device::import_ipc(int ordinal, const ipc_handle& handle,
+                                                        std::uint64_t /*owners_gpu*/,
                                                         error_code& ec) {
     state& s = *state_;
     exported name{};
@@ -632,6 +686,10 @@ std::shared_ptr<std::byte> simulated_device::allocate(int ordinal, std::size_t s
     if (const std::scoped_lock lock(state_->mutex); state_->injected(call::allocate)) {
         ec = failure("injected failure to allocate");
         return nullptr;
+    }
+    {
+        const std::scoped_lock lock(state_->mutex);
+        ++state_->counts.allocations;
     }
     return make(memory_kind::device, size, ordinal);
 }

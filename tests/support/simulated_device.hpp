@@ -44,6 +44,7 @@ public:
         std::size_t open_imports = 0;
         std::size_t open_host_pins = 0;
         std::size_t flushes = 0;
+        std::size_t allocations = 0;  ///< The library's own.
     };
 
     static constexpr std::size_t always = ~std::size_t{0};
@@ -68,6 +69,11 @@ public:
     /// Synchronous copies, to and from any kind of memory.
     void write(void* to, std::span<const std::byte> bytes) const;
     void read(const void* from, std::span<std::byte> bytes) const;
+
+    /// A `cudaMemcpy` that returns before it ends, as one does unless `synchronise_memops` has
+    /// covered its target. It ends with `finish_plain_copies`, or when its target is so covered.
+    void plain_copy(void* to, std::span<const std::byte> bytes);
+    void finish_plain_copies();
 
     /// A new stream. Null is a stream too.
     CUstream_st* make_stream();
@@ -111,7 +117,7 @@ public:
                                    error_code& ec) override;
     detail::ipc_handle export_ipc(const detail::memory_info& allocation, error_code& ec) override;
     std::shared_ptr<std::byte> import_ipc(int ordinal, const detail::ipc_handle& handle,
-                                          error_code& ec) override;
+                                          std::uint64_t owners_gpu, error_code& ec) override;
     detail::unique_fd export_dmabuf(int ordinal, detail::segment range, error_code& ec) override;
     error_code flush_nic_writes(int ordinal) override;
     std::shared_ptr<std::byte> allocate(int ordinal, std::size_t size, error_code& ec) override;
