@@ -30,7 +30,7 @@ core::core(const options& given)
       drive(engine_, events),
       thread(drive, events) {
     if (gpu != nullptr) {
-        // Loads the copy kernel, which takes an idle GPU, as early as can be.
+        // Sets up the GPUs in use, before the application fills them.
         gpu->ordinal_in_use();
     }
 }
