@@ -66,8 +66,9 @@ struct declared_range {
     memory_info memory;
     std::shared_ptr<shared_block> block;  ///< Null for the application's own memory.
 
-    /// Lets peers map device memory for as long as this lives. The engine's lock guards it.
+    /// Lets peers map device memory for as long as this lives. The engine's lock guards both.
     mutable std::shared_ptr<const device_export> exported = nullptr;
+    mutable bool withdrawn = false;  ///< Its `registration` is gone, so it is lent no more.
 };
 
 /// One context's registrations, in all three tiers. Thread-safe; no call holds its lock while it

@@ -28,7 +28,7 @@ export_pointer device_lender::export_of(const extent& part) {
         return keep_recent(gpu_->classify(part.data));
     }
     // The registration owns the export, so that the two end together.
-    if (!registered->exported) {
+    if (!registered->exported && !registered->withdrawn) {
         registered->exported = make_export(gpu_->classify(part.data));
     }
     return registered->exported;
@@ -72,6 +72,16 @@ export_pointer device_lender::keep_recent(const memory_info& allocation) {
         recent_bytes_ -= recent_.front()->range.size;
     }
     return found;
+}
+
+std::shared_future<void> device_lender::withdraw(const declared_range& registered) noexcept {
+    registered.withdrawn = true;
+    const export_pointer last = std::move(registered.exported);
+    // `ipc_cache_bytes` may have kept it from before it was registered.
+    if (recent_.remove(last) != 0) {
+        recent_bytes_ -= last->range.size;
+    }
+    return last.use_count() == 1 ? last->unmapped : std::shared_future<void>();
 }
 
 std::vector<std::uint64_t> device_lender::take_dead() noexcept {
@@ -149,7 +159,7 @@ bool device_loans::lend(const device_export& memory) {
     if (frame == nullptr) {
         return false;
     }
-    lent_.insert(memory.key);
+    lent_.emplace(memory.key, memory.in_use);
     const wire::control header{.kind = wire::type::lend, .offset = memory.key, .size = memory.gpu};
     wire::put(wire::put(frame, header), memory.handle);
     peer_.commit(size);
@@ -157,39 +167,50 @@ bool device_loans::lend(const device_export& memory) {
 }
 
 void device_loans::recall(std::uint64_t key) noexcept {
-    if (lent_.erase(key) != 0) {
+    if (lent_.contains(key)) {
         peer_.post({.kind = wire::type::recall, .offset = key});
     }
 }
 
 void device_loans::on_frame(const wire::control& frame, frame_view rest) {
     if (frame.kind == wire::type::recall) {
-        borrowed_.erase(frame.offset);
-    } else if (loan made{.gpu = frame.size, .mappings = {}};
-               !peer_.traits().maps || !wire::take(rest, made.handle) || !rest.empty() ||
-               borrowed_.size() == most_loans || !borrowed_.emplace(frame.offset, made).second) {
-        peer_.violation("its loan of device memory is malformed");
-    } else {
-        peer_gpu_ = frame.size;
+        if ((frame.flags & wire::control::answer) != 0) {
+            lent_.erase(frame.offset);
+        } else {
+            borrowed_.erase(frame.offset);
+        }
+        return;
     }
+    auto made = std::make_unique<loan>();
+    if (!peer_.traits().maps || !wire::take(rest, made->handle) || !rest.empty() ||
+        borrowed_.size() == most_loans || borrowed_.contains(frame.offset)) {
+        peer_.violation("its loan of device memory is malformed");
+        return;
+    }
+    peer_gpu_ = made->gpu = frame.size;
+    // The answer goes once the last copy out of it has ended, and it is unmapped.
+    const auto give_back = [&peer = peer_, key = frame.offset](const loan* ended) {
+        delete ended;
+        peer.post({.kind = wire::type::recall, .flags = wire::control::answer, .offset = key});
+    };
+    borrowed_.emplace(frame.offset, std::shared_ptr<loan>(made.release(), give_back));
 }
 
 bool device_loans::may_share(int ordinal) const {
     return !peer_gpu_ || *peer_gpu_ == peer_.owner().gpu->identity(ordinal);
 }
 
-const device_loans::mapping* device_loans::borrow(std::uint64_t key, int ordinal) {
+std::shared_ptr<const device_loans::mapping> device_loans::borrow(std::uint64_t key, int ordinal) {
     const auto found = borrowed_.find(key);
     if (found == borrowed_.end()) {
         return nullptr;
     }
-    const auto [entry, fresh] = found->second.mappings.try_emplace(ordinal);
+    loan& lent = *found->second;
+    const auto [entry, fresh] = lent.mappings.try_emplace(ordinal);
     mapping& mapped = entry->second;
     engine& owner = peer_.owner();
     error_code ec;
-    if (auto base =
-            fresh ? owner.gpu->import_ipc(ordinal, found->second.handle, found->second.gpu, ec)
-                  : nullptr) {
+    if (auto base = fresh ? owner.gpu->import_ipc(ordinal, lent.handle, lent.gpu, ec) : nullptr) {
         mapped.base = std::move(base);
         // The driver, and not the peer, says how far the mapping reaches.
         const memory_info all = owner.gpu->classify(mapped.base.get());
@@ -201,7 +222,7 @@ const device_loans::mapping* device_loans::borrow(std::uint64_t key, int ordinal
                              ec.message());
         return nullptr;
     }
-    return &mapped;
+    return {found->second, &mapped};
 }
 
 void device_loans::clear() noexcept {

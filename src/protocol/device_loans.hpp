@@ -1,9 +1,9 @@
 #pragma once
 
+#include <future>
 #include <list>
 #include <map>
 #include <memory>
-#include <set>
 #include <vector>
 
 #include "base/fallbacks.hpp"
@@ -24,6 +24,10 @@ struct device_export {
     segment range;
     ipc_handle handle{};
     std::uint64_t gpu = 0;  ///< Its `device::identity`.
+
+    /// Shared by the connections whose peers may have it mapped. Its end makes `unmapped` ready.
+    std::shared_ptr<std::promise<void>> in_use = std::make_shared<std::promise<void>>();
+    std::shared_future<void> unmapped = in_use->get_future();
 
     [[nodiscard]] bool contains(segment part) const noexcept {
         return wire::within(address_of(part.data) - address_of(range.data), part.size, range.size);
@@ -48,6 +52,11 @@ public:
 
     /// The export of the allocation under `part`, or null if peers may not or cannot map it.
     export_pointer export_of(const extent& part);
+
+    /// Ends the export of a range whose `registration` is going, whatever operations still use it.
+    /// The result is ready once no peer maps it. There is none if it was not exported, or if
+    /// something else keeps the allocation so.
+    std::shared_future<void> withdraw(const declared_range& registered) noexcept;
 
     /// The keys of the exports that have died since this was last asked.
     std::vector<std::uint64_t> take_dead() noexcept;
@@ -86,7 +95,7 @@ public:
     bool lend(const device_export& memory);
     void recall(std::uint64_t key) noexcept;
 
-    /// `lend` or `recall`, from the peer.
+    /// `lend`, `recall` or the answer to one, from the peer.
     void on_frame(const wire::control& frame, frame_view rest);
 
     struct mapping {
@@ -94,11 +103,15 @@ public:
         std::size_t size = 0;
     };
 
-    /// The peer's export, mapped for this GPU. Null if it has been recalled or cannot be mapped.
-    const mapping* borrow(std::uint64_t key, int ordinal);
+    /// The peer's export, mapped for this GPU while the result lives. Null if it has been recalled
+    /// or cannot be mapped.
+    std::shared_ptr<const mapping> borrow(std::uint64_t key, int ordinal);
 
     /// False if the peer's latest loan was on another GPU than this one.
     [[nodiscard]] bool may_share(int ordinal) const;
+
+    /// Nothing more will be fetched, and the peer is about to hear so and may free its memory.
+    void return_all() noexcept { borrowed_.clear(); }
 
     /// The connection is over. Copies in flight keep their mappings.
     void clear() noexcept;
@@ -113,9 +126,9 @@ private:
     };
 
     connection& peer_;
-    std::set<std::uint64_t> lent_;
+    std::map<std::uint64_t, std::shared_ptr<void>> lent_;  ///< Until a recall is answered.
     std::optional<std::uint64_t> peer_gpu_;
-    std::map<std::uint64_t, loan> borrowed_;
+    std::map<std::uint64_t, std::shared_ptr<loan>> borrowed_;
 };
 
 }  // namespace millrace::detail

@@ -17,10 +17,21 @@ buffer_shape outbound::shape_to_lend() {
     if (peer_->traits().same_process) {
         data.lendable = gpu_copies_in_place(first.kind);
     } else {
-        export_ = export_ ? export_ : engine_.lender.export_of(first);
-        data.lendable = export_ != nullptr;
+        data.lendable = export_ != nullptr || export_of(first) != nullptr;
     }
     return data;
+}
+
+export_pointer outbound::export_of(const extent& part) {
+    if (export_ && export_->contains(part.range())) {
+        return export_;
+    }
+    export_pointer found = engine_.lender.export_of(part);
+    // A send that waits for its receive must not keep a registration's memory from being freed.
+    if (found && part.declared == nullptr) {
+        export_ = found;
+    }
+    return found;
 }
 
 transfer::pinning outbound::locate_on_device(const extent& part, wire::place& where) {
@@ -32,15 +43,12 @@ transfer::pinning outbound::locate_on_device(const extent& part, wire::place& wh
         where = {address_of(part.data), part.size, local_loan_};
         return pinning::held;
     }
-    if (!export_ || !export_->contains(part.range())) {
-        export_pointer found = engine_.lender.export_of(part);
-        if (!found || !found->contains(part.range())) {
-            return pinning::refused;
-        }
-        export_ = std::move(found);
+    const export_pointer memory = export_of(part);
+    if (!memory || !memory->contains(part.range())) {
+        return pinning::refused;
     }
-    where = {address_of(part.data) - address_of(export_->range.data), part.size, export_->key};
-    return peer_->loans.lend(*export_) ? pinning::held : pinning::later;
+    where = {address_of(part.data) - address_of(memory->range.data), part.size, memory->key};
+    return peer_->loans.lend(*memory) ? pinning::held : pinning::later;
 }
 
 void outbound::on_ending() noexcept {
@@ -143,7 +151,7 @@ bool inbound::gpu_writes(const extent& part, int ordinal, memory_info& known) {
 
 /// The sender's bytes at `where`, which `job` keeps mapped; or null.
 const std::byte* inbound::borrow(fetch& job, const wire::place& where, int ordinal) {
-    const auto keep = [&job](const std::shared_ptr<void>& loan) {
+    const auto keep = [&job](const std::shared_ptr<const void>& loan) {
         if (job.loans.empty() || job.loans.back() != loan) {
             job.loans.push_back(loan);
         }
@@ -154,7 +162,7 @@ const std::byte* inbound::borrow(fetch& job, const wire::place& where, int ordin
         }
         return job.loans.back() ? pointer_to(where.address) : nullptr;
     }
-    const device_loans::mapping* mapped = peer_->loans.borrow(where.key, ordinal);
+    const auto mapped = peer_->loans.borrow(where.key, ordinal);
     if (mapped == nullptr) {
         return nullptr;
     }
@@ -162,7 +170,7 @@ const std::byte* inbound::borrow(fetch& job, const wire::place& where, int ordin
         peer_->violation("its offer lies outside the device memory that it lent");
         return nullptr;
     }
-    keep(mapped->base);
+    keep(mapped);
     return mapped->base.get() + where.address;
 }
 

@@ -51,7 +51,7 @@ private:
         window& into;
         wire::control offer;
         std::shared_ptr<shared_block> block;
-        std::vector<std::shared_ptr<void>> loans;
+        std::vector<std::shared_ptr<const void>> loans;
         std::list<fetch, block_allocator<fetch>>::iterator self;
     };
 

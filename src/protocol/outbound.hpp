@@ -87,6 +87,7 @@ private:
 
     // In device_paths.cpp.
     buffer_shape shape_to_lend();
+    export_pointer export_of(const extent& part);
     pinning locate_on_device(const extent& part, wire::place& where);
     bool relay(range& wanted);
     bool offer_relayed(piece& relayed);
@@ -97,7 +98,7 @@ private:
     std::list<range, block_allocator<range>> wanted_;
     std::list<piece, block_allocator<piece>> pieces_;
     pin_set whole_;
-    export_pointer export_;  ///< The last one used.
+    export_pointer export_;  ///< The last one used, unless a registration has it.
     std::uint64_t local_loan_ = 0;
     download_step download_{*this};
     std::byte* payload_ = nullptr;

@@ -68,6 +68,7 @@ void send_registered(const intercom& test) {
     for (std::string order; (order = test.hear()) != "done";) {
         if (order == "release") {
             kept = {};
+            test.say("released");
         } else {
             me.memory->write(data.data() + 3, pattern(big, std::stoull(order)));
             me.send(data.all().subspan(3));
@@ -163,6 +164,7 @@ TEST_CASE("a peer maps registered device memory once, and until it is released",
     }
     me.imported(1, 1);
     me.other.say("release");
+    me.other.hear();
     me.other.say(4);
     CHECK(me.receive(room.all()) == protocol::staged);
     CHECK(room.holds(4));
@@ -217,6 +219,73 @@ TEST_CASE("a process that does not use CUDA receives device memory without start
     const gpu_buffer data(*me.memory, buffer_kind::device, big, 1);
     const registration kept = data.register_with(me.ctx);
     CHECK(finish(start_send(me.peer, 1, data.all())).path.protocol == protocol::staged);
+    me.dismiss();
+}
+
+TEST_CASE("memory that was registered and freed comes back while the peer's GPU is busy",
+          "[direct][held]") {
+    receiver me([](const intercom& test) {
+        const sender self(test);
+        send_from_huge_allocations(self, true);
+        test.hear();
+    });
+    const gpu_buffer room(*me.memory, buffer_kind::device, big);
+    const auto stream = me.memory->make_stream();
+    stream->hold();
+    for (std::uint64_t round = 0; round < 20; ++round) {
+        CHECK(me.receive(room.all()) == protocol::device_copy);
+        CHECK(room.holds(round));
+    }
+    me.dismiss();
+}
+
+TEST_CASE("a registration is gone only when its peer has unmapped it", "[simulated_direct]") {
+    receiver me([](const intercom& test) {
+        const sender self(test);
+        const gpu_buffer data(*self.memory, buffer_kind::device, big, 1);
+        registration kept = data.register_with(self.ctx);
+        request first = start_send(self.peer, 1, data.all());
+        request unmatched = start_send(self.peer, 2, data.all());
+        test.hear();
+        kept = {};
+        test.say("released");
+        finish(first);
+        finish(unmatched);
+        test.hear();
+    });
+    simulated_device& gpu = *me.memory->simulation();
+    const gpu_buffer room(*me.memory, buffer_kind::device, big);
+    gpu.pause_copies(true);
+    request received = start_receive(me.peer, 1, room.all());
+    eventually([&] { return gpu.count().open_imports == 1 && me.peer.try_peek(2).has_value(); });
+    me.other.say("release");
+    CHECK_FALSE(received.wait_for(100ms));
+    CHECK_FALSE(me.other.has_news());
+    gpu.pause_copies(false);
+    me.other.hear();
+    CHECK(gpu.count().open_imports == 0);
+    CHECK(finish(received).path.protocol == protocol::device_copy);
+    CHECK(room.holds(1));
+
+    room.write(0);
+    CHECK(finish(start_receive(me.peer, 2, room.all())).path.protocol == protocol::staged);
+    CHECK(room.holds(1));
+    me.dismiss();
+}
+
+TEST_CASE("a stopped peer does not keep a registration for ever", "[simulated_direct]") {
+    receiver me([](const intercom& test) {
+        const sender self(test);
+        const gpu_buffer room(*self.memory, buffer_kind::device, big);
+        finish(start_receive(self.peer, 1, room.all()));
+        test.hear();
+    });
+    const gpu_buffer data(*me.memory, buffer_kind::device, big, 1);
+    registration kept = data.register_with(me.ctx);
+    CHECK(finish(start_send(me.peer, 1, data.all())).path.protocol == protocol::device_copy);
+    me.other.stop();
+    kept = {};
+    me.other.resume();
     me.dismiss();
 }
 
@@ -373,6 +442,7 @@ TEST_CASE("releasing a mapping does not wait for the receiver's kernel", "[direc
     CHECK(me.receive(room.all()) == protocol::device_copy);
     CHECK(room.holds(1));
     me.other.say("release");
+    me.other.hear();
     for (std::uint64_t seed = 2; seed < 5; ++seed) {
         me.other.say(seed);
         CHECK(me.receive(room.all()) == protocol::staged);
