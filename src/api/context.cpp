@@ -5,6 +5,7 @@
 #include "api/executor_link.hpp"
 #include "api/listener.hpp"
 #include "api/process_exit.hpp"
+#include "base/log.hpp"
 
 namespace millrace {
 namespace detail {
@@ -58,10 +59,25 @@ public:
     ~declaration() {
         if (range && !owner_->inherited()) {
             owner_->cache.retract(*range);
+            if (range->memory.kind == memory_kind::device) {
+                await_unmapping();
+            }
         }
     }
 
 private:
+    /// CUDA forbids freeing memory that another process has mapped.
+    void await_unmapping() const noexcept {
+        constexpr std::chrono::seconds patience{2};
+        const auto unmapped = driver::session(owner_->drive)->lender.withdraw(*range);
+        if (unmapped.valid() && !owner_->thread.is_current() &&
+            unmapped.wait_for(patience) != std::future_status::ready) {
+            log(log_level::warning, "a peer has not unmapped device memory within ",
+                format_duration(patience),
+                "; if it is freed now, it comes back when the peer does");
+        }
+    }
+
     std::shared_ptr<core> owner_;
 
 public:

@@ -155,6 +155,7 @@ bool connection::advance_close() noexcept {
         said_closing_ = true;
     }
     if (said_closing_ && heard_closing_ && !said_goodbye_ && out.idle() && in.settled()) {
+        loans.return_all();
         post({.kind = wire::type::goodbye});
         said_goodbye_ = true;
     }
