@@ -58,6 +58,20 @@ CUresult copy_each(std::span<const copy_range> ranges, copy_direction direction,
     return CUDA_SUCCESS;
 }
 
+/// A plain copy between two GPUs needs each to have been given access to the other's pool and VMM
+/// memory. This one does not.
+CUresult copy_from_elsewhere(const copy_range& range, const gpu& target, CUstream stream) {
+    error_code ec;
+    const gpu* owner = target.side().find_import(range.from)
+                           ? nullptr
+                           : gpu::find(classify(range.from).ordinal, ec);
+    return owner == nullptr || owner == &target
+               ? copy_plainly(range, stream)
+               : cu().cuMemcpyPeerAsync(device_address(range.to), target.life().context,
+                                        device_address(range.from), owner->life().context,
+                                        range.size, stream);
+}
+
 /// Asks who may touch a range, once for each run of ranges in one allocation.
 class reach_cache {
 public:
@@ -330,22 +344,28 @@ void copy_queue::start_engines(batches& from) {
 }
 
 CUresult copy_queue::copy_on_device(batch& work, CUstream stream) {
-    // Within one GPU the driver would copy with a kernel of its own, which cannot be revoked.
-    return reach_of(work) == gpu::reach::any_kernel
-               ? take_detour(work, stream)
-               : copy_each(work.ranges, work.direction, stream);
+    CUresult result = CUDA_SUCCESS;
+    for (auto range = work.ranges.begin(); range != work.ranges.end() && result == CUDA_SUCCESS;
+         ++range) {
+        segment around;
+        // Within one GPU the driver would copy with a kernel of its own, which cannot be revoked.
+        result = gpu_.reach_of(range->from, around) == gpu::reach::any_kernel
+                     ? take_detour(work, *range, stream)
+                     : copy_from_elsewhere(*range, gpu_, stream);
+    }
+    return result;
 }
 
-CUresult copy_queue::take_detour(batch& work, CUstream stream) {
-    work.detour = gpu_.take_pinned(std::min(work.bytes, detour_size));
+CUresult copy_queue::take_detour(batch& work, const copy_range& range, CUstream stream) {
+    if (!work.detour) {
+        work.detour = gpu_.take_pinned(std::min(work.bytes, detour_size));
+    }
     CUresult result = work.detour ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
-    for (const copy_range& range : work.ranges) {
-        for (std::size_t at = 0; at < range.size && result == CUDA_SUCCESS; at += detour_size) {
-            const std::size_t size = std::min(detour_size, range.size - at);
-            result = copy_plainly({work.detour.get(), range.from + at, size}, stream);
-            if (result == CUDA_SUCCESS) {
-                result = copy_to_device({range.to + at, work.detour.get(), size}, stream);
-            }
+    for (std::size_t at = 0; at < range.size && result == CUDA_SUCCESS; at += detour_size) {
+        const std::size_t size = std::min(detour_size, range.size - at);
+        result = copy_plainly({work.detour.get(), range.from + at, size}, stream);
+        if (result == CUDA_SUCCESS) {
+            result = copy_to_device({range.to + at, work.detour.get(), size}, stream);
         }
     }
     return result;

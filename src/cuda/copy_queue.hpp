@@ -79,7 +79,7 @@ private:
     bool start_kernel(batches& from, copy_kernel& kernel);
     void start_engines(batches& from);
     CUresult copy_on_device(batch& work, CUstream stream);
-    CUresult take_detour(batch& work, CUstream stream);
+    CUresult take_detour(batch& work, const copy_range& range, CUstream stream);
 
     void advance_kernels(batches& lane, std::vector<finished_job>& finished);
     [[nodiscard]] bool revocable(const batch& work) const noexcept;

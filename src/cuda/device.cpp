@@ -186,6 +186,12 @@ public:
         return memory;
     }
 
+    const std::byte* sample(int ordinal) override {
+        error_code ec;
+        const gpu* target = gpu::find(ordinal, ec);
+        return target != nullptr ? target->sample() : nullptr;
+    }
+
     std::size_t nic_window(int ordinal) override {
         constexpr std::size_t smallest = 256 * mib;
         constexpr std::size_t drivers_share = 32 * mib;

@@ -15,9 +15,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Of each of three parts of a pinned block: the orders, the bytes sent and the bytes found.
-constexpr std::size_t proof_size = 4 * kib;
-
 struct registry {
     std::mutex mutex;
     std::vector<gpu*> all;  // Also the dead, to which pinned memory may still point.
@@ -109,7 +106,7 @@ error_code gpu::load_kernels() {
         return side_.problem();
     }
     const context_scope scope(life_.context);
-    const pinned_memory pinned = take_pinned(3 * proof_size);
+    const pinned_memory pinned = take_pinned(3 * sample_size);  // Orders, source and target.
     std::vector<std::byte> image;
     CUresult result = pinned ? copy_kernel::compile(image) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS && !side_.kernel().loaded()) {
@@ -121,7 +118,6 @@ error_code gpu::load_kernels() {
     if (const error_code ec = prove_side_kernel(pinned.get())) {
         return ec;
     }
-    side_kernel_works_ = true;
     // A second copy of it in the application's context starts without waiting for a turn.
     if (!runs_no_kernel(pinned.get()) || kernel_.load(life_, image) != CUDA_SUCCESS) {
         log(log_level::info, "GPU ", ordinal_,
@@ -134,22 +130,25 @@ error_code gpu::load_kernels() {
 // side context's, and the application's is unharmed.
 error_code gpu::prove_side_kernel(std::byte* pinned) {
     std::shared_ptr<std::byte> ours;
-    if (const CUresult result = take_device_memory(proof_size, ours); result != CUDA_SUCCESS) {
+    if (const CUresult result = take_device_memory(sample_size, ours); result != CUDA_SUCCESS) {
         return check(result, "try the copy kernel");
     }
     auto* const orders = new (pinned) kernel_orders;
-    std::byte* const sent = pinned + proof_size;
-    std::byte* const found = sent + proof_size;
-    std::memset(sent, 0x5a, proof_size);
-    std::memset(found, 0, proof_size);
-    CUresult result = side_.kernel().run(orders, {ours.get(), sent, proof_size});
-    if (result == CUDA_SUCCESS) {
-        result = side_.kernel().run(orders, {found, ours.get(), proof_size});
+    std::byte* const sent = pinned + sample_size;
+    std::byte* const found = sent + sample_size;
+    for (std::size_t at = 0; at < sample_size; ++at) {
+        sent[at] = sample_byte(at);
     }
-    if (result == CUDA_SUCCESS && std::memcmp(sent, found, proof_size) != 0) {
+    std::memset(found, 0, sample_size);
+    CUresult result = side_.kernel().run(orders, {ours.get(), sent, sample_size});
+    if (result == CUDA_SUCCESS) {
+        result = side_.kernel().run(orders, {found, ours.get(), sample_size});
+    }
+    if (result == CUDA_SUCCESS && std::memcmp(sent, found, sample_size) != 0) {
         result = CUDA_ERROR_ILLEGAL_ADDRESS;
     }
     side_.disown(check(result, "reach the application's memory from a second CUDA context"));
+    sample_ = result == CUDA_SUCCESS ? std::move(ours) : nullptr;
     return side_.problem();
 }
 
@@ -172,7 +171,7 @@ copy_kernel* gpu::kernel_for(reach needed) noexcept {
     if (needed == reach::any_kernel && kernel_.loaded()) {
         return &kernel_;
     }
-    return needed != reach::engines && side_kernel_works_ ? &side_.kernel() : nullptr;
+    return needed != reach::engines && sample_ ? &side_.kernel() : nullptr;
 }
 
 void gpu::keep_until_done(std::shared_ptr<const event> launch) {

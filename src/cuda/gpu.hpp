@@ -43,6 +43,8 @@ public:
     [[nodiscard]] CUdevice handle() const noexcept { return handle_; }
     [[nodiscard]] int attribute(CUdevice_attribute which) const noexcept;
 
+    [[nodiscard]] const std::byte* sample() const noexcept { return sample_.get(); }
+
     /// How many blocks of the kernel run at once.
     [[nodiscard]] unsigned most_blocks() const noexcept { return most_blocks_; }
 
@@ -88,11 +90,12 @@ private:
     std::array<stream, engine_lanes> engines_;
     stream follower_;
     copy_kernel kernel_;
-    bool side_kernel_works_ = false;
 
     std::mutex pool_mutex_;
     std::map<std::size_t, std::vector<std::byte*>> pinned_pool_;  // By size.
     std::map<std::size_t, std::vector<std::byte*>> device_pool_;
+
+    std::shared_ptr<std::byte> sample_;  // Null unless the side kernel has written it.
 
     std::mutex revoked_mutex_;
     std::vector<std::shared_ptr<const event>> revoked_;

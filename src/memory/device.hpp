@@ -79,6 +79,13 @@ public:
 /// Names a device allocation to another process on this host.
 using ipc_handle = std::array<std::byte, 64>;
 
+inline constexpr std::size_t sample_size = 4096;
+
+/// What a `device::sample` holds. No byte is zero.
+constexpr std::byte sample_byte(std::size_t index) {
+    return static_cast<std::byte>(index % 251 + 1);
+}
+
 /// The process's GPU driver. Thread-safe. No call changes the thread's current CUDA context or
 /// disturbs a graph capture, and releasing what a call returned waits for none of the application's
 /// kernels.
@@ -128,6 +135,10 @@ public:
     /// Device memory of the library's own. It is never freed, so a peer may go on mapping it: once
     /// the result is gone, it serves the next call for that size.
     virtual std::shared_ptr<std::byte> allocate(int ordinal, std::size_t size, error_code& ec) = 0;
+
+    /// Exportable memory on that GPU with known bytes, by which another GPU can find out whether it
+    /// reads this one rightly; or null.
+    virtual const std::byte* sample(int ordinal) = 0;
 
     /// How much of this GPU's memory NICs may map at once.
     [[nodiscard]] virtual std::size_t nic_window(int ordinal) = 0;

@@ -12,6 +12,13 @@ constexpr std::size_t most_loans = 1 << 16;
 
 std::atomic<std::uint64_t> next_key{1};
 
+/// The driver, and not the peer, says how far a mapping reaches.
+std::size_t mapped_size(device& gpu, const std::byte* base) noexcept {
+    const memory_info all = gpu.classify(base);
+    const std::size_t before = address_of(base) - all.base;
+    return before < all.size ? all.size - before : 0;
+}
+
 }  // namespace
 
 device_lender::device_lender(const settings& limits, device* gpu, fallback_log& fallbacks,
@@ -42,8 +49,12 @@ export_pointer device_lender::make_export(const memory_info& allocation) {
     error_code ec;
     const ipc_handle handle = gpu_->export_ipc(allocation, ec);
     const segment range{pointer_to(allocation.base), allocation.size};
-    const export_pointer made = std::make_shared<device_export>(
-        device_export{next_key++, range, handle, gpu_->identity(allocation.ordinal)});
+    error_code only_other_gpus_care;
+    const std::byte* sample = gpu_->sample(allocation.ordinal);
+    const export_pointer made = std::make_shared<device_export>(device_export{
+        next_key++, range, handle, gpu_->identity(allocation.ordinal),
+        sample != nullptr ? gpu_->export_ipc(gpu_->classify(sample), only_other_gpus_care)
+                          : ipc_handle{}});
     export_pointer result = ec ? nullptr : deaths_.follow(made, made->key, most_loans);
     if (!result) {
         exports_.erase(allocation.buffer_id);
@@ -148,20 +159,21 @@ void device_lender::clear() noexcept {
     recent_.clear();
     recent_bytes_ = 0;
     relays_.clear();
+    pairs.clear();
 }
 
 bool device_loans::lend(const device_export& memory) {
     if (lent_.contains(memory.key)) {
         return true;
     }
-    constexpr std::size_t size = sizeof(wire::control) + sizeof(ipc_handle);
+    constexpr std::size_t size = sizeof(wire::control) + 2 * sizeof(ipc_handle);
     std::byte* frame = peer_.reserve(size);
     if (frame == nullptr) {
         return false;
     }
     lent_.emplace(memory.key, memory.in_use);
     const wire::control header{.kind = wire::type::lend, .offset = memory.key, .size = memory.gpu};
-    wire::put(wire::put(frame, header), memory.handle);
+    wire::put(wire::put(wire::put(frame, header), memory.handle), memory.sample);
     peer_.commit(size);
     return true;
 }
@@ -182,8 +194,9 @@ void device_loans::on_frame(const wire::control& frame, frame_view rest) {
         return;
     }
     auto made = std::make_unique<loan>();
-    if (!peer_.traits().maps || !wire::take(rest, made->handle) || !rest.empty() ||
-        borrowed_.size() == most_loans || borrowed_.contains(frame.offset)) {
+    if (!peer_.traits().maps || !wire::take(rest, made->handle) ||
+        !wire::take(rest, made->sample) || !rest.empty() || borrowed_.size() == most_loans ||
+        borrowed_.contains(frame.offset)) {
         peer_.violation("its loan of device memory is malformed");
         return;
     }
@@ -206,16 +219,21 @@ std::shared_ptr<const device_loans::mapping> device_loans::borrow(std::uint64_t 
         return nullptr;
     }
     loan& lent = *found->second;
-    const auto [entry, fresh] = lent.mappings.try_emplace(ordinal);
-    mapping& mapped = entry->second;
     engine& owner = peer_.owner();
     error_code ec;
+    const auto sample = [&]() -> std::shared_ptr<const std::byte> {
+        const auto base = owner.gpu->import_ipc(ordinal, lent.sample, lent.gpu, ec);
+        return base && mapped_size(*owner.gpu, base.get()) >= sample_size ? base : nullptr;
+    };
+    if (!lent.mappings.contains(ordinal) && lent.gpu != owner.gpu->identity(ordinal) &&
+        !owner.lender.pairs.trusted(owner, ordinal, lent.gpu, sample)) {
+        return nullptr;
+    }
+    const auto [entry, fresh] = lent.mappings.try_emplace(ordinal);
+    mapping& mapped = entry->second;
     if (auto base = fresh ? owner.gpu->import_ipc(ordinal, lent.handle, lent.gpu, ec) : nullptr) {
         mapped.base = std::move(base);
-        // The driver, and not the peer, says how far the mapping reaches.
-        const memory_info all = owner.gpu->classify(mapped.base.get());
-        const std::size_t before = address_of(mapped.base.get()) - all.base;
-        mapped.size = before < all.size ? all.size - before : 0;
+        mapped.size = mapped_size(*owner.gpu, mapped.base.get());
     }
     if (!mapped.base) {
         owner.fallbacks.note("device memory goes through the host, as the peer's cannot be mapped",

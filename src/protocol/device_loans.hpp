@@ -10,6 +10,7 @@
 #include "base/obituaries.hpp"
 #include "base/settings.hpp"
 #include "protocol/buffer_list.hpp"
+#include "protocol/gpu_pairs.hpp"
 #include "protocol/wire.hpp"
 
 // How one GPU copy gets at a sender's device memory on the same host. docs/gpu.md has the reasons.
@@ -24,6 +25,7 @@ struct device_export {
     segment range;
     ipc_handle handle{};
     std::uint64_t gpu = 0;  ///< Its `device::identity`.
+    ipc_handle sample{};    ///< Of that GPU's `device::sample`.
 
     /// Shared by the connections whose peers may have it mapped. Its end makes `unmapped` ready.
     std::shared_ptr<std::promise<void>> in_use = std::make_shared<std::promise<void>>();
@@ -71,6 +73,8 @@ public:
     /// Lets go of all that it keeps.
     void clear() noexcept;
 
+    gpu_pairs pairs;
+
 private:
     export_pointer make_export(const memory_info& allocation);
     export_pointer keep_recent(const memory_info& allocation);
@@ -104,7 +108,7 @@ public:
     };
 
     /// The peer's export, mapped for this GPU while the result lives. Null if it has been recalled
-    /// or cannot be mapped.
+    /// or cannot be mapped, and while its GPU is not known to be readable.
     std::shared_ptr<const mapping> borrow(std::uint64_t key, int ordinal);
 
     /// False if the peer's latest loan was on another GPU than this one.
@@ -121,6 +125,7 @@ public:
 private:
     struct loan {
         ipc_handle handle{};
+        ipc_handle sample{};
         std::uint64_t gpu = 0;
         std::map<int, mapping> mappings;  ///< By GPU; empty where mapping failed.
     };

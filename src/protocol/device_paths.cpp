@@ -174,16 +174,39 @@ const std::byte* inbound::borrow(fetch& job, const wire::place& where, int ordin
     return mapped->base.get() + where.address;
 }
 
+/// Whether the GPU may read this process's device memory at `from`. `known` saves asking twice.
+bool inbound::reads_in_process(const std::byte* from, int ordinal, memory_info& known) {
+    if (address_of(from) - known.base >= known.size) {
+        known = engine_.gpu->classify(from);
+    }
+    const auto sample = [&] {
+        return std::shared_ptr<const std::byte>(std::shared_ptr<void>(),
+                                                engine_.gpu->sample(known.ordinal));
+    };
+    return known.ordinal == ordinal ||
+           (!receive_.buffer.on_host() &&
+            engine_.lender.pairs.trusted(engine_, ordinal, engine_.gpu->identity(known.ordinal),
+                                         sample));
+}
+
 bool inbound::start_borrowed_copy(fetch& job, frame_view places) {
-    const std::optional<int> ordinal = copying_gpu();
+    const bool local = peer_->traits().same_process;
+    std::optional<int> ordinal = copying_gpu();
+    // Any GPU can write to the host, but only its own is sure to reach pool and VMM memory.
+    frame_view list = places;
+    if (wire::place first;
+        ordinal && local && receive_.buffer.on_host() && wire::take(list, first)) {
+        ordinal = engine_.gpu->classify(pointer_to(first.address)).ordinal;
+    }
     std::vector<copy_range>& ranges = engine_.copy_scratch;
     ranges.clear();
     memory_info known;
+    memory_info source;
     bool suits = ordinal.has_value();
     std::size_t offset = job.offer.offset;
     for (wire::place where; suits && wire::take(places, where); offset += where.size) {
         const std::byte* from = borrow(job, where, *ordinal);
-        suits = from != nullptr;
+        suits = from != nullptr && (!local || reads_in_process(from, *ordinal, source));
         receive_.buffer.for_each(offset, where.size, [&](const extent& part, std::size_t done) {
             suits = suits && gpu_writes(part, *ordinal, known);
             ranges.push_back({part.data, suits ? from + done : nullptr, part.size});

@@ -85,6 +85,7 @@ private:
     [[nodiscard]] bool may_borrow(const buffer_shape& room) const;
     bool gpu_writes(const extent& part, int ordinal, memory_info& known);
     const std::byte* borrow(fetch& job, const wire::place& where, int ordinal);
+    bool reads_in_process(const std::byte* from, int ordinal, memory_info& known);
     bool start_borrowed_copy(fetch& job, frame_view places);
 
     receive_operation& receive_;

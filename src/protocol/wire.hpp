@@ -85,7 +85,7 @@ struct announcement {
 };
 
 /// Starts every other frame. Bytes follow `data`, `stream` and `notice`, places follow `offer`, and
-/// an `ipc_handle` follows `lend`.
+/// two `ipc_handle`s follow `lend`.
 struct control {
     static constexpr std::uint8_t staged = 1;       ///< A piece went through the sender's buffers.
     static constexpr std::uint8_t receipt = 2;      ///< An offer is to be answered with `taken`.

@@ -137,6 +137,51 @@ TEST_CASE("a message goes from one GPU to another, and may lie on both", "[simul
     CHECK(gpus.misuses().empty());
 }
 
+TEST_CASE("one GPU reads another only once that has given the right bytes", "[simulated_direct]") {
+    receiver me(send_registered);
+    const connected_pair link;
+    simulated_device& gpus = *me.memory->simulation();
+    const bool corrupt = GENERATE(false, true);
+    const bool in_process = GENERATE(false, true);
+    if (corrupt) {
+        gpus.corrupt_peer_reads();
+    }
+    const auto room = gpus.make(detail::memory_kind::device, big, 1);
+    std::uint64_t seed = 0;
+    const auto next = [&] {
+        const gpu_buffer data(*me.memory, buffer_kind::pooled, big, ++seed);
+        request received = start_receive(in_process ? link.b : me.peer, 1, {room.get(), big});
+        if (in_process) {
+            finish(start_send(link.a, 1, data.all()));
+        } else {
+            me.other.say(seed);
+        }
+        const protocol way = finish(received).path.protocol;
+        CHECK(is_pattern(contents(*me.memory, room.get(), big), seed));
+        return way;
+    };
+    CHECK(next() == protocol::staged);
+    const auto refused = [&] { return noted(in_process ? link.right : me.ctx, "does not read"); };
+    eventually([&] { return next() == protocol::device_copy || refused(); });
+    CHECK(refused() == corrupt);
+    CHECK(next() == (corrupt ? protocol::staged : protocol::device_copy));
+    me.dismiss();
+}
+
+TEST_CASE("pool memory goes to the host by its own GPU", "[simulated_direct]") {
+    const auto memory = chosen_memory();
+    simulated_device& gpus = *memory->simulation();
+    const connected_pair link;
+    const auto data = gpus.make(detail::memory_kind::device_pooled, large, 1);
+    gpus.write(data.get(), pattern(large, 1));
+    const gpu_buffer room(*memory, buffer_kind::pinned, large);
+    request sent = start_send(link.a, 1, {data.get(), large});
+    CHECK(finish(start_receive(link.b, 1, room.all())).path.protocol == protocol::device_copy);
+    finish(sent);
+    CHECK(room.holds(1));
+    CHECK(gpus.misuses().empty());
+}
+
 TEST_CASE("an aborted send keeps its buffer while a GPU copy in this process reads it",
           "[simulated_direct]") {
     const auto memory = chosen_memory();

@@ -86,7 +86,7 @@ TEST_CASE("a malformed frame fails its connection, and the error says how") {
     }
 }
 
-constexpr std::size_t handle = 64;
+constexpr std::size_t handle = 128;  // Two of them.
 
 bytes lend(std::uint64_t key, std::size_t size = handle) {
     return frame(size, about(wire::type::lend, key, 1));

@@ -48,6 +48,7 @@ public:
 
     void synchronise_memops(const detail::memory_info& /*allocation*/) noexcept override {}
     error_code flush_nic_writes(int /*ordinal*/) override { return {}; }
+    const std::byte* sample(int /*ordinal*/) override { return nullptr; }
     std::size_t nic_window(int /*ordinal*/) override { return detail::gib; }
 
     std::shared_ptr<void> pin_host(int /*ordinal*/, detail::segment /*range*/, bool /*read_only*/,

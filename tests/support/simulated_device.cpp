@@ -34,6 +34,7 @@ struct allocation_record {
     bool read_only = false;
     bool synchronised = false;
     std::size_t importers = 0;
+    int home = info.ordinal;  ///< The GPU that it lies on, which for a mapping may be another.
 };
 
 struct exported {
@@ -103,6 +104,8 @@ struct simulated_device::state {
     std::function<unique_fd(segment)> dmabuf_exporter;
     std::size_t window = gib;
     bool paused = false;
+    bool peer_reads_corrupt = false;
+    std::map<int, const std::byte*> samples;
     counters counts;
     std::vector<std::string> misuses;
 
@@ -205,9 +208,9 @@ public:
         }
     }
 
-    void copy(int /*ordinal*/, copy_direction direction, std::span<const copy_range> ranges,
+    void copy(int ordinal, copy_direction direction, std::span<const copy_range> ranges,
               device_job& job) override {
-        gather(direction, ranges, job);
+        gather(direction, ranges, job).ordinal = ordinal;
         submit(std::prev(gathered_.end()));
     }
 
@@ -291,6 +294,7 @@ private:
         std::vector<copy_range> ranges;
         device_job* job;
         std::vector<std::vector<std::byte>> taken = {};
+        std::optional<int> ordinal = {};
     };
 
     work& gather(copy_direction direction, std::span<const copy_range> ranges, device_job& job) {
@@ -333,6 +337,13 @@ private:
         std::erase_if(item.ranges, [](const copy_range& range) { return range.size == 0; });
         for (copy_range& range : item.ranges) {
             const copy_direction way = item.direction;
+            const allocation_record* source = gpu_.find(range.from);
+            const bool from_peer = source != nullptr && !on_host(source->info.kind) &&
+                                   source->home != item.ordinal.value_or(source->home);
+            if (from_peer && way == copy_direction::to_host &&
+                source->info.kind == memory_kind::device_pooled) {
+                return gpu_.misuse("a GPU was to read another's pool, to which it has no access");
+            }
             range.to = gpu_.resolve(range.to, range.size, way != copy_direction::to_host, true);
             range.from =
                 gpu_.resolve(range.from, range.size, way != copy_direction::to_device, false);
@@ -340,6 +351,9 @@ private:
                 return gpu_.misuse("a copy left its allocation or went the wrong way");
             }
             gpu_.counts.copied_bytes += range.size;
+            if (from_peer && gpu_.peer_reads_corrupt) {
+                range.from = item.taken.emplace_back(range.size).data();
+            }
         }
         lock.unlock();
         for (const copy_range& range : item.ranges) {
@@ -529,6 +543,11 @@ void simulated_device::on_export_dmabuf(std::function<unique_fd(segment)> export
     state_->dmabuf_exporter = std::move(exporter);
 }
 
+void simulated_device::corrupt_peer_reads() {
+    const std::scoped_lock lock(state_->mutex);
+    state_->peer_reads_corrupt = true;
+}
+
 void simulated_device::set_nic_window(std::size_t bytes) {
     const std::scoped_lock lock(state_->mutex);
     state_->window = bytes;
@@ -621,8 +640,7 @@ ipc_handle simulated_device::export_ipc(const memory_info& allocation, error_cod
 }
 
 std::shared_ptr<std::byte> simulated_device::import_ipc(int ordinal, const ipc_handle& handle,
-                                                        std::uint64_t /*owners_gpu*/,
-                                                        error_code& ec) {
+                                                        std::uint64_t owners_gpu, error_code& ec) {
     state& s = *state_;
     exported name{};
     std::memcpy(&name, handle.data(), sizeof name);
@@ -641,7 +659,8 @@ std::shared_ptr<std::byte> simulated_device::import_ipc(int ordinal, const ipc_h
     };
     std::byte* visible = map_view(file.get(), name.offset, name.size, PROT_NONE);
     std::byte* hidden = map_view(file.get(), name.offset, name.size, PROT_READ | PROT_WRITE);
-    s.add(memory_kind::device, ordinal, {visible, name.size}, hidden);
+    s.add(memory_kind::device, ordinal, {visible, name.size}, hidden).home =
+        static_cast<int>(owners_gpu);
     ++s.counts.imports;
     ++s.counts.open_imports;
     if (allocation_record* record = original()) {
@@ -692,6 +711,21 @@ std::shared_ptr<std::byte> simulated_device::allocate(int ordinal, std::size_t s
         ++state_->counts.allocations;
     }
     return make(memory_kind::device, size, ordinal);
+}
+
+const std::byte* simulated_device::sample(int ordinal) {
+    state& s = *state_;
+    const std::scoped_lock lock(s.mutex);
+    const std::byte*& kept = s.samples[ordinal];
+    if (kept == nullptr) {
+        const std::size_t at = s.take(round_up(sample_size, page));
+        s.add(memory_kind::device, ordinal, {s.visible + at, sample_size}, s.hidden + at);
+        for (std::size_t index = 0; index < sample_size; ++index) {
+            s.hidden[at + index] = sample_byte(index);
+        }
+        kept = s.visible + at;
+    }
+    return kept;
 }
 
 std::size_t simulated_device::nic_window(int /*ordinal*/) {

@@ -95,6 +95,9 @@ public:
     /// Has `export_dmabuf` call this, for a double of the verbs library that takes dma-bufs.
     void on_export_dmabuf(std::function<detail::unique_fd(detail::segment)> exporter);
 
+    /// From now on a GPU that reads another gets zeros and no error, as behind an IOMMU.
+    void corrupt_peer_reads();
+
     void set_nic_window(std::size_t bytes);
 
     [[nodiscard]] counters count() const;
@@ -121,6 +124,7 @@ public:
     detail::unique_fd export_dmabuf(int ordinal, detail::segment range, error_code& ec) override;
     error_code flush_nic_writes(int ordinal) override;
     std::shared_ptr<std::byte> allocate(int ordinal, std::size_t size, error_code& ec) override;
+    const std::byte* sample(int ordinal) override;
     std::size_t nic_window(int ordinal) override;
 
     /// `backing` in whichever simulated device holds `address`.
