@@ -149,6 +149,14 @@ TEST_CASE("the GPU is listed, and each kind of its memory is verified", "[.gpu]"
     REQUIRE(info.status == 0);
     CHECK(info.says("\"ordinal\": 0"));
     CHECK(info.path("shm", "cudaMalloc") == "shm/staged");  // Unregistered, so never mapped.
+    // Each cure for staging within a host leads to this row.
+    CHECK(info.path("shm", "cudaMalloc, registered") == "shm/device-copy");
+    CHECK(info.path("shm", "cudaMalloc, registered", "slow") == "[]");
+    for (const std::string memory : {"cudaMalloc", "cudaMallocAsync", "cudaMallocManaged"}) {
+        const std::string cure = info.path("shm", memory, "slow");
+        CHECK(cure.find("register_memory") != std::string::npos);
+        CHECK((memory == "cudaMalloc" || cure.find("from cudaMalloc") != std::string::npos));
+    }
     CHECK(info.path("tcp", "cudaMalloc") == "tcp/staged");
     CHECK(info.path("tcp", "cudaMalloc", "slow") != "[]");
     CHECK(info.path("tcp", "cudaHostAlloc") == "tcp/rendezvous");

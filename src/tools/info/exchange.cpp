@@ -115,7 +115,8 @@ private:
             if (!held_.emplace_back(allocate_with_cuda(kind, size))) {
                 end(verdict::no_such_memory, "this GPU does not support it");
             }
-            return static_cast<std::byte*>(held_.back().get());
+            auto* start = static_cast<std::byte*>(held_.back().get());
+            return kind == origin::cuda_device_registered ? registered(start, size) : start;
         }
         if (kind == origin::allocated) {
             return hold(context_->allocate(size)).data();
@@ -126,12 +127,14 @@ private:
             return start != MAP_FAILED ? static_cast<std::byte*>(start) : throw std::bad_alloc();
         }
         std::byte* start = hold(std::vector<std::byte>(size)).data();
-        if (kind == origin::registered) {
-            error_code ec;
-            hold(context_->register_memory({start, size}, ec));
-            if (ec) {
-                fallbacks_ += concat("register_memory fails: ", ec.message(), '\n');
-            }
+        return kind == origin::registered ? registered(start, size) : start;
+    }
+
+    std::byte* registered(std::byte* start, std::size_t size) {
+        error_code ec;
+        hold(context_->register_memory({start, size}, ec));
+        if (ec) {
+            fallbacks_ += concat("register_memory fails: ", ec.message(), '\n');
         }
         return start;
     }

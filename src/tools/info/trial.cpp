@@ -95,6 +95,9 @@ std::string describe_end(int status) {
 std::string cure_for(std::string_view fallback, origin memory) {
     const bool unregistered = fallback.starts_with("registered per operation") ||
                               fallback.starts_with("copied instead of registered");
+    if (fallback.ends_with("GPU memory is never registered")) {
+        return "send from and receive into memory from cudaMalloc";
+    }
     const bool could_register =
         memory != origin::registered && memory != origin::allocated && memory < origin::cuda_device;
     if (unregistered && could_register) {
@@ -105,13 +108,23 @@ std::string cure_for(std::string_view fallback, origin memory) {
 
 /// Staging that is the design for this memory and link, and so is no fallback.
 finding explain_staging(const trial& row) {
+    const bool pooled = row.memory >= origin::cuda_pooled;
     if (row.transport == transport::tcp) {
         return {"a socket cannot reach device memory, so it is staged through the host",
-                "use RDMA between hosts"};
+                pooled ? "use RDMA between hosts, and memory from cudaMalloc"
+                       : "use RDMA between hosts"};
     }
-    if (row.memory != origin::cuda_device) {
-        return {"pooled and managed memory is not lent to a NIC or a process, so it is staged",
+    if (pooled && row.transport == transport::rdma) {
+        return {"pooled and managed memory is not lent to a NIC, so it is staged",
                 "send from and receive into memory from cudaMalloc"};
+    }
+    if (pooled) {
+        return {"pooled and managed memory is not lent to another process, so it is staged",
+                "use memory from cudaMalloc, and register it with context::register_memory"};
+    }
+    if (row.memory == origin::cuda_device && row.transport == transport::shm) {
+        return {"unregistered device memory is not lent to another process, so it is staged",
+                "register it with context::register_memory"};
     }
     return {"device memory is staged through the host", "MILLRACE_LOG=debug may say why"};
 }

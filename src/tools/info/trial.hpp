@@ -23,13 +23,15 @@ enum class origin : unsigned char {
     cuda_host,
     cuda_registered,
     cuda_device,
+    cuda_device_registered,
     cuda_pooled,
     cuda_managed,
 };
 
-inline constexpr std::array<std::string_view, 9> origin_names{
-    "malloc",           "shared mmap", "register_memory", "allocate",         "cudaHostAlloc",
-    "cudaHostRegister", "cudaMalloc",  "cudaMallocAsync", "cudaMallocManaged"};
+inline constexpr std::array<std::string_view, 10> origin_names{
+    "malloc",          "shared mmap",      "register_memory", "allocate",
+    "cudaHostAlloc",   "cudaHostRegister", "cudaMalloc",      "cudaMalloc, registered",
+    "cudaMallocAsync", "cudaMallocManaged"};
 
 constexpr std::string_view name_of(origin kind) {
     return origin_names.at(static_cast<std::size_t>(kind));
