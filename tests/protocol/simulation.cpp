@@ -11,12 +11,13 @@ using namespace detail;
 using namespace std::chrono_literals;
 
 constexpr std::byte given_back{0xee};
+constexpr std::size_t largest_message = smallest_relayed + mib;
 
 /// A message's bytes are a stretch of these that starts at its serial number.
 const std::vector<std::byte>& noise() {
     static const std::vector<std::byte> bytes = [] {
         dice chance(0);
-        std::vector<std::byte> made(2 * mib);
+        std::vector<std::byte> made(largest_message);
         std::ranges::generate(made, [&] { return static_cast<std::byte>(chance.below(200)); });
         return made;
     }();
@@ -31,7 +32,7 @@ void fill(const planned& buffer, std::byte value) {
 
 /// Whether the buffer holds `count` bytes of `from`, and nothing has touched the rest.
 bool holds(const planned& buffer, const std::byte* from, std::size_t count) {
-    static const std::vector<std::byte> untouched(2 * mib, given_back);
+    static const std::vector<std::byte> untouched(largest_message, given_back);
     return std::ranges::all_of(buffer.parts, [&](segment part) {
         const std::size_t here = std::min(count, part.size);
         count -= here;
@@ -74,21 +75,26 @@ private:
         limits.eager_limit = chance_.pick<std::size_t>({0, 64, 1000, 4000});
         limits.receive_window = chance_.pick<std::size_t>({0, 200, 2000, 100'000});
         limits.receive_budget = chance_.pick<std::size_t>({0, 1000, 100'000});
-        nodes_.emplace_back(limits, chance_).gpu.failure_odds =
-            faults_ && chance_.one_in(4) ? 10 : 0;
+        stepped_device& gpu = nodes_.emplace_back(limits, chance_).gpu;
+        gpu.failure_odds = faults_ && chance_.one_in(4) ? 10 : 0;
+        gpu.name = chance_.below(2);
+        gpu.misreads_peers = chance_.one_in(4);
+        gpu.refuses_ipc = chance_.one_in(8);
     }
 
     void join(node& a, node& b) {
         simulated_link::cable& cable = cables_.emplace_back();
         cable.room = chance_.pick<std::size_t>({1, 3, 64});
-        link_traits traits{
-            .transport = chance_.pick({transport::shm, transport::rdma, transport::tcp}),
-            .max_frame = chance_.pick<std::size_t>({1024, 8256, 65600}),
-            .eager_limit = 1000,
-            .domain = nullptr};
+        link_traits traits{.transport = gpu_bound_ ? transport::shm
+                                                   : chance_.pick({transport::shm, transport::rdma,
+                                                                   transport::tcp}),
+                           .max_frame = chance_.pick<std::size_t>({1024, 8256, 65600}),
+                           .eager_limit = 1000,
+                           .domain = nullptr};
         traits.gathers = traits.transport != transport::shm;
         traits.streams = traits.transport == transport::tcp;
         traits.maps = traits.transport == transport::shm;
+        traits.same_process = traits.maps && chance_.one_in(4);
         const std::array sides{&ports_.emplace_back(), &ports_.emplace_back()};
         const std::array owners{&a, &b};
         for (const std::size_t side : {0, 1}) {
@@ -117,6 +123,10 @@ private:
     }
 
     std::size_t choose_size() {
+        if (huge_left_ != 0) {
+            --huge_left_;
+            return smallest_relayed + chance_.below(2);
+        }
         const auto scale = chance_.pick<std::size_t>({1, 70, 70, 1100, 1100, 6000, 40'000});
         return chance_.below(large_ && chance_.one_in(6) ? 1200 * kib : scale);
     }
@@ -124,7 +134,8 @@ private:
     buffer_list make_buffer(planned& operation, node& at, std::size_t size) {
         const std::size_t cuts = size > 1 && chance_.one_in(4) ? 1 + chance_.below(5) : 0;
         const std::size_t span = size + 8 * cuts + 1;
-        const std::size_t kind = exotic_ ? chance_.below(6) : 0;
+        const std::size_t kind = gpu_bound_ ? chance_.pick<std::size_t>({2, 3, 3, 6, 7})
+                                            : chance_.below(exotic_ ? 9 : 1);
         error_code ec;
         segment whole;
         if (kind == 1) {
@@ -136,6 +147,10 @@ private:
         }
         if (kind == 2 || kind == 3) {
             at.gpu.adopt(whole);
+        } else if (kind >= 6) {
+            at.gpu.adopt(whole, std::array{memory_kind::pinned, memory_kind::device_pooled,
+                                           memory_kind::managed}
+                                    .at(kind - 6));
         }
         if (kind == 3 || kind == 4) {
             operation.declared = at.cache.declare(whole, nullptr, false, ec);
@@ -160,6 +175,12 @@ private:
             operation.stream_done = false;
             how.stream = reinterpret_cast<CUstream_st*>(&operation.stream_done);
         }
+        const bool copied_to =
+            !how.stream && operation.size != 0 &&
+            operation.at->gpu.classify(operation.heap.data()).kind == memory_kind::device_pooled &&
+            chance_.one_in(2);
+        operation.stream_done = operation.stream_done && !copied_to;
+        operation.at->gpu.expect_plain_copy(copied_to ? &operation.stream_done : nullptr);
         operations_.push_back(&operation);
         return how;
     }
@@ -185,6 +206,8 @@ private:
             admit(side);
         } else if (choice == 53 && faults_) {
             disturb(side);
+        } else if (choice < 56 && !operations_.empty()) {
+            drop_registration(*operations_[chance_.below(operations_.size())]);
         } else {
             step(at);
         }
@@ -268,6 +291,13 @@ private:
                                               make_conditions(made));
         }
         probe.at->release();
+    }
+
+    void drop_registration(const planned& operation) {
+        if (operation.declared && operation.declared->exported) {
+            unmapped_.push_back(operation.at->engine.lender.withdraw(*operation.declared));
+            ++seen_["gpu: registration dropped"];
+        }
     }
 
     static void cancel(planned& operation) {
@@ -411,6 +441,11 @@ private:
         for (node& each : nodes_) {
             judge_.expect(each.engine.quiet(), "a transfer or a connection outlived the shutdown");
             each.engine.finish_shutdown();
+            judge_.expect(!each.gpu.read_unmapped, "a mapping was closed under a copy");
+            judge_.expect(each.gpu.open_mappings() == 0, "a mapping leaked");
+            for (const auto& [path, times] : each.gpu.taken) {
+                seen_[path] += times;
+            }
             each.cache.shut_down();
             judge_.expect(each.nic->registered() == 0, "a registration leaked");
         }
@@ -528,6 +563,10 @@ private:
     }
 
     void check_nothing_is_stuck() {
+        for (const auto& each : unmapped_) {
+            judge_.expect(faults_ || each.wait_for(0s) == std::future_status::ready,
+                          "a peer keeps memory mapped whose registration is gone");
+        }
         for (const planned_receive& each : receives_) {
             judge_.expect(each.completions == 1 || each.at->model.is_posted(each),
                           "a receive is stuck");
@@ -570,7 +609,9 @@ private:
     verdict judge_;
     const bool faults_ = chance_.one_in(2);
     const bool exotic_ = chance_.one_in(2);  ///< Device, shared and registered memory, and streams.
-    const bool large_ = chance_.one_in(50);
+    const bool large_ = chance_.one_in(15);
+    const bool gpu_bound_ = exotic_ && chance_.one_in(4);  ///< One host, and mostly device memory.
+    std::size_t huge_left_ = gpu_bound_ && chance_.one_in(12) ? 12 : 0;  ///< Buffers to be relayed.
     bool shutting_down_ = false;
     time_point now_;
 
@@ -581,6 +622,7 @@ private:
     std::list<planned_receive> receives_;
     std::vector<planned*> operations_;
     std::deque<planned_receive*> claims_;
+    std::vector<std::shared_future<void>> unmapped_;
 };
 
 }  // namespace

@@ -27,9 +27,30 @@ TEST_CASE("simulated engines keep every promise, whatever the seed") {
     for (const auto& [name, times] : seen) {
         std::cout << name << ": " << times << '\n';
     }
-    for (const char* path :
-         {"shm/eager", "shm/rendezvous", "shm/mapped", "shm/staged", "tcp/rendezvous", "tcp/staged",
-          "rdma/staged", "rdma/rendezvous/registered", "rdma/rendezvous/per-operation"}) {
+    for (const char* path : {"shm/eager",
+                             "shm/rendezvous",
+                             "shm/mapped",
+                             "shm/staged",
+                             "tcp/rendezvous",
+                             "tcp/staged",
+                             "rdma/staged",
+                             "rdma/rendezvous/registered",
+                             "rdma/rendezvous/per-operation",
+                             "shm/device-copy",
+                             "gpu: upload",
+                             "gpu: download",
+                             "gpu: to the device",
+                             "gpu: to the host",
+                             "gpu: on the device",
+                             "gpu: relay",
+                             "gpu: on the device, from a mapping",
+                             "gpu: to the host, from a mapping",
+                             "gpu: on the device, from another GPU",
+                             "gpu: another GPU misread",
+                             "gpu: mapping refused",
+                             "gpu: registration dropped",
+                             "gpu: behind a stream",
+                             "gpu: behind a plain copy"}) {
         INFO(path);
         CHECK((count < 4000 || seen.contains(path)));
     }
