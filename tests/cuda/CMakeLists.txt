@@ -29,7 +29,24 @@ millrace_add_test(cuda.transfers.shm COMMAND test_gpu_transfers [stream],[direct
 millrace_add_test(cuda.transfers.tcp COMMAND test_gpu_transfers [stream]
   LABELS gpu ENVIRONMENT TEST_GPU=real TEST_TRANSPORT=tcp)
 
-# The same with the shared CUDA runtime, which comes first and so leaves the static one unused.
+if(MILLRACE_WITH_CUDA)
+  millrace_add_test_program(gpu_soak SOURCES soak_test.cpp
+    LIBRARIES millrace_test_rig millrace_test_memory CUDA::cudart_static)
+  millrace_add_test(cuda.soak COMMAND test_gpu_soak LABELS gpu ENVIRONMENT TEST_GPU=real)
+
+  # src/cuda itself, on a double that has the driver's name and so is what it loads.
+  add_library(millrace_test_driver SHARED strict_driver.cpp)
+  millrace_use_internals(millrace_test_driver)
+  target_include_directories(millrace_test_driver PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_include_directories(millrace_test_driver SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  set_target_properties(millrace_test_driver PROPERTIES
+    OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default)
+  millrace_add_test_program(strict_driver SOURCES strict_driver_test.cpp
+    LAYERS base memory cuda LIBRARIES millrace_test_driver)
+  millrace_add_test(cuda.strict_driver COMMAND test_strict_driver)
+endif()
+
+# test_gpu_transfers with the shared CUDA runtime, which comes first and so leaves the static one unused.
 if(MILLRACE_WITH_CUDA)
   millrace_add_test_program(gpu_shared_runtime SOURCES $<TARGET_OBJECTS:test_gpu_transfers>
     LIBRARIES -Wl,--no-as-needed CUDA::cudart millrace_test_rig millrace_test_memory)

@@ -66,7 +66,9 @@ void send_registered(const intercom& test) {
     const gpu_buffer data(*me.memory, buffer_kind::device, big + 3, 0);
     registration kept = data.register_with(me.ctx);
     for (std::string order; (order = test.hear()) != "done";) {
-        if (order == "release") {
+        if (order == "ready?") {
+            test.say("ready");
+        } else if (order == "release") {
             kept = {};
             test.say("released");
         } else {
@@ -482,6 +484,8 @@ TEST_CASE("releasing a mapping does not wait for the receiver's kernel", "[direc
     receiver me(send_registered);
     const gpu_buffer room(*me.memory, buffer_kind::device, big);
     const auto stream = me.memory->make_stream();
+    me.other.say("ready?");  // Making a CUDA context beside a full GPU takes seconds.
+    me.other.hear();
     stream->hold_whole_gpu();
     me.other.say(1);
     CHECK(me.receive(room.all()) == protocol::device_copy);
