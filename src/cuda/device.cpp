@@ -101,6 +101,12 @@ public:
         seen = allocation.buffer_id;
     }
 
+    bool may_be_copying(int ordinal) override {
+        error_code ec;
+        gpu* target = gpu::find(ordinal, ec);
+        return target == nullptr || target->may_be_copying();
+    }
+
     std::unique_ptr<copier> make_copier(waker& wake) override { return cuda::make_copier(wake); }
 
     std::shared_ptr<void> pin_host(int ordinal, segment range, bool read_only,

@@ -167,6 +167,27 @@ bool gpu::runs_no_kernel(std::byte* pinned) {
     return true;
 }
 
+// A plain copy goes to the legacy default stream or, in a program compiled for that, to the
+// thread's own. An event in the second follows both.
+CUresult gpu::mark_plain_copies(event& reached) const noexcept {
+    constexpr unsigned sync_memops = 0x80;  // CU_CTX_SYNC_MEMOPS, from CUDA 12.1.
+    const context_scope scope(life_.context);
+    if (unsigned flags = 0;
+        cu().cuCtxGetFlags(&flags) == CUDA_SUCCESS && (flags & sync_memops) != 0) {
+        return CUDA_SUCCESS;
+    }
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    cu().cuStreamIsCapturing(CU_STREAM_PER_THREAD, &capture);
+    const CUresult result = reached.record(
+        life_, capture == CU_STREAM_CAPTURE_STATUS_NONE ? CU_STREAM_PER_THREAD : follower_.get());
+    return result != CUDA_SUCCESS ? result : reached.query();
+}
+
+bool gpu::may_be_copying() {
+    const std::scoped_lock lock(mark_mutex_);
+    return mark_plain_copies(mark_) != CUDA_SUCCESS;
+}
+
 copy_kernel* gpu::kernel_for(reach needed) noexcept {
     if (needed == reach::any_kernel && kernel_.loaded()) {
         return &kernel_;

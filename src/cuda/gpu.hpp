@@ -56,6 +56,11 @@ public:
     /// stream itself would spoil a graph that is being captured from a blocking stream.
     [[nodiscard]] CUstream behind_legacy_stream() const noexcept { return follower_.get(); }
 
+    /// Records `reached` behind this thread's plain copies, and gives the state of that:
+    /// `CUDA_ERROR_NOT_READY` if they may be under way.
+    CUresult mark_plain_copies(event& reached) const noexcept;
+    bool may_be_copying();
+
     /// The kernel that starts soonest of those that have this reach, or null.
     copy_kernel* kernel_for(reach needed) noexcept;
 
@@ -96,6 +101,9 @@ private:
     std::map<std::size_t, std::vector<std::byte*>> device_pool_;
 
     std::shared_ptr<std::byte> sample_;  // Null unless the side kernel has written it.
+
+    std::mutex mark_mutex_;
+    event mark_;
 
     std::mutex revoked_mutex_;
     std::vector<std::shared_ptr<const event>> revoked_;

@@ -12,8 +12,6 @@ namespace {
 /// is taken to be in a kernel that waits for a message, perhaps for the one that waits for it.
 constexpr std::chrono::seconds longest_plain_copy{5};
 
-constexpr unsigned context_synchronises_memops = 0x80;  // CU_CTX_SYNC_MEMOPS, from CUDA 12.1.
-
 constexpr auto no_deadline = std::chrono::steady_clock::time_point::max();
 
 const void* this_thread() noexcept {
@@ -50,11 +48,11 @@ CUstream follower_of_legacy_stream(CUcontext context, error_code& ec) {
 
 }  // namespace
 
-CUresult stream_waits::mark(const context_life& life, CUstream stream) {
+event& stream_waits::next_event() {
     if (spare_.empty()) {
         spare_.emplace_back();
     }
-    return spare_.front().reached.record(life, stream);
+    return spare_.front().reached;
 }
 
 void stream_waits::start(const stream_name& name, device_job& job, clock::time_point deadline) {
@@ -82,7 +80,8 @@ void stream_waits::await_stream(CUstream stream, std::optional<int> ordinal, dev
             ec = make_error(error::invalid_argument,
                             "cannot follow a stream that is being captured into a CUDA graph");
         } else if (!ec) {
-            result = result == CUDA_SUCCESS ? mark(context_life::of(context), stream) : result;
+            result = result == CUDA_SUCCESS ? next_event().record(context_life::of(context), stream)
+                                            : result;
             ec = check(result, what);
         }
         if (!ec) {
@@ -95,26 +94,15 @@ void stream_waits::await_stream(CUstream stream, std::optional<int> ordinal, dev
     finished.push_back({&job, ec});
 }
 
-// A plain copy goes to the legacy default stream or, in a program compiled for that, to the
-// thread's own. An event in the second follows both.
 bool stream_waits::await_plain_copies(int ordinal, device_job& job, finished_jobs& finished) {
     error_code ec;
     if (const gpu* target = gpu::find(ordinal, ec)) {
         CUcontext context = target->life().context;
-        const context_scope scope(context);
         waits& stuck = given_up_[context];
         stuck.remove_if(
             [](const wait& one) { return one.reached.query() != CUDA_ERROR_NOT_READY; });
-        unsigned flags = 0;
-        cu().cuCtxGetFlags(&flags);
-        if (!stuck.empty() || (flags & context_synchronises_memops) != 0) {
-            return false;
-        }
-        CUresult result = CUDA_SUCCESS;
-        const bool captured = is_captured(CU_STREAM_PER_THREAD, result);
-        result =
-            mark(target->life(), captured ? target->behind_legacy_stream() : CU_STREAM_PER_THREAD);
-        result = result == CUDA_SUCCESS ? spare_.front().reached.query() : result;
+        const CUresult result =
+            stuck.empty() ? target->mark_plain_copies(next_event()) : CUDA_SUCCESS;
         if (result == CUDA_SUCCESS) {
             return false;
         }

@@ -41,8 +41,8 @@ private:
     /// A context, and a stream's handle or else the thread whose own default stream it is.
     using stream_name = std::pair<CUcontext, const void*>;
 
-    /// Records the event of the first spare wait.
-    CUresult mark(const context_life& life, CUstream stream);
+    /// The event of the wait that `start` takes next.
+    event& next_event();
     void start(const stream_name& name, device_job& job, clock::time_point deadline);
     [[nodiscard]] static bool overdue(const wait& one) noexcept;
 

@@ -112,6 +112,9 @@ public:
     /// Cheap when repeated. It does nothing for pooled memory.
     virtual void synchronise_memops(const memory_info& allocation) noexcept = 0;
 
+    /// False if no "synchronous" copy that has returned can still be under way on that GPU. Fast.
+    virtual bool may_be_copying(int ordinal) = 0;
+
     virtual std::unique_ptr<copier> make_copier(waker& wake) = 0;
 
     /// Pins host memory that the library itself mapped, for every GPU, until the result is gone.

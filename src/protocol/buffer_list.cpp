@@ -80,6 +80,7 @@ void buffer_list::describe_one(device* gpu, error_code& ec) {
     const memory_info found = classify({data_, size_}, gpu, ec);
     kind_ = found.kind;
     ordinal_ = static_cast<std::int16_t>(found.ordinal);
+    behind_copies_ = kind_ == memory_kind::device_pooled && gpu->may_be_copying(found.ordinal);
 }
 
 void buffer_list::describe_many(segments list, memory_hint hint, device* gpu,
@@ -103,7 +104,7 @@ void buffer_list::describe_many(segments list, memory_hint hint, device* gpu,
             ordinal_ = static_cast<std::int16_t>(memory.ordinal);
         }
         if (memory.kind == memory_kind::device_pooled) {
-            all->pooled_on.insert(memory.ordinal);
+            all->copying_gpus.insert(memory.ordinal);
         }
         size_ += part.size;
         extent* previous = all->extents.empty() ? nullptr : &all->extents.back();
@@ -118,6 +119,8 @@ void buffer_list::describe_many(segments list, memory_hint hint, device* gpu,
         }
         previous_buffer = memory.buffer_id;
     }
+    std::erase_if(all->copying_gpus, [gpu](int ordinal) { return !gpu->may_be_copying(ordinal); });
+    behind_copies_ = !all->copying_gpus.empty();
     if (all->extents.size() == 1) {
         data_ = all->extents.front().data;
     } else if (size_ != 0) {

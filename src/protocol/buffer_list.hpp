@@ -74,17 +74,16 @@ public:
     [[nodiscard]] int ordinal() const noexcept { return ordinal_; }
     [[nodiscard]] bool on_host() const noexcept { return detail::on_host(kind_); }
 
-    /// Whether any extent is pool or VMM memory, where a plain copy may still be under way.
-    [[nodiscard]] bool pooled() const noexcept {
-        return scattered_ ? !many().pooled_on.empty() : kind_ == memory_kind::device_pooled;
-    }
+    /// Whether a plain copy of the application's to or from pool or VMM memory in it may have been
+    /// under way when it was described.
+    [[nodiscard]] bool behind_copies() const noexcept { return behind_copies_; }
 
-    /// The GPUs of those extents.
+    /// The GPUs where that is so.
     template <class Visit>
-    void for_each_pooled_gpu(Visit visit) const {
+    void for_each_copying_gpu(Visit visit) const {
         if (scattered_) {
-            std::ranges::for_each(many().pooled_on, visit);
-        } else if (pooled()) {
+            std::ranges::for_each(many().copying_gpus, visit);
+        } else if (behind_copies_) {
             visit(ordinal());
         }
     }
@@ -131,7 +130,7 @@ private:
         std::vector<extent> extents;
         std::vector<std::size_t> ends;  ///< The offset at which each extent ends.
         std::vector<std::shared_ptr<const declared_range>> held;
-        std::set<int> pooled_on;
+        std::set<int> copying_gpus;
         mutable std::size_t last = 0;  ///< Walks are mostly in order.
     };
 
@@ -154,6 +153,7 @@ private:
     std::int16_t ordinal_ = 0;
     memory_kind kind_ = memory_kind::pageable;
     bool scattered_ = false;
+    bool behind_copies_ = false;
 };
 
 }  // namespace millrace::detail

@@ -114,7 +114,7 @@ std::optional<status> matcher::peek(const match_key& wanted) noexcept {
 }
 
 inline void matcher::post(std::unique_ptr<receive_operation> receive, const conditions& how) {
-    if (how.deadline != never || how.stream || receive->buffer.pooled()) {
+    if (how.deadline != never || how.stream || receive->buffer.behind_copies()) {
         impose(*receive, how);
     }
     receive_operation& posted = *receive.release();
@@ -133,7 +133,7 @@ inline void matcher::post(std::unique_ptr<receive_operation> receive, const cond
 void matcher::impose(receive_operation& receive, const conditions& how) {
     owner_.completions.begin(receive, how.deadline);
     try {
-        if (how.stream || receive.buffer.pooled()) {
+        if (how.stream || receive.buffer.behind_copies()) {
             receive.fetcher().follow(how.stream);
         }
     } catch (...) {

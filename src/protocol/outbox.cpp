@@ -92,7 +92,7 @@ void outbox::enqueue(completion& done, std::uint32_t space, buffer_list&& data,
         } else if (!send.buffer.on_host()) {
             send.must_announce = how.synchronous || send.buffer.size() > device_eager_limit_ ||
                                  downloaded_bytes >= most_downloaded;
-            if (send.buffer.pooled()) {
+            if (send.buffer.behind_copies()) {
                 send.supplier().follow(std::nullopt);
             }
             if (!send.must_announce) {

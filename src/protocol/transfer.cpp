@@ -46,7 +46,7 @@ void transfer::follow(std::optional<CUstream_st*> stream) {
         ++busy_;
     };
     if (!stream) {
-        buffer.for_each_pooled_gpu([&](int ordinal) {
+        buffer.for_each_copying_gpu([&](int ordinal) {
             if (engine_.gpu_work().await_plain_copies(ordinal, gate_)) {
                 opened();
             }

@@ -99,8 +99,8 @@ TEST_CASE("a plain cudaMemcpy has ended by the time its target is read", "[drive
             REQUIRE(cudaDeviceSynchronize() == cudaSuccess);
         } else {
             rig.gpu.synchronise_memops(rig.gpu.classify(target.get()));
-            if (counting_job wait;
-                kind != buffer_kind::device && rig.copier->await_plain_copies(0, wait)) {
+            if (counting_job wait; kind != buffer_kind::device && rig.gpu.may_be_copying(0) &&
+                                   rig.copier->await_plain_copies(0, wait)) {
                 rig.finish(wait);
             }
         }

@@ -95,7 +95,8 @@ TEST_CASE("a thread that has chosen no GPU follows the default stream of the buf
     counting_job wait;
     CHECK_FALSE(rig.copier->await_plain_copies(3, wait));
     strict_driver::set_default_stream_busy(3, true);
-    CHECK_FALSE(rig.copier->await_plain_copies(2, wait));
+    CHECK(rig.gpu.may_be_copying(3));
+    CHECK_FALSE(rig.gpu.may_be_copying(2));
     if (GENERATE(false, true)) {
         rig.copier->await_stream(nullptr, 3, wait);
     } else {

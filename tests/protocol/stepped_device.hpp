@@ -55,6 +55,7 @@ public:
     std::uint64_t identity(int /*ordinal*/) override { return name; }
 
     bool in_use() noexcept override { return true; }
+    bool may_be_copying(int /*ordinal*/) override { return true; }
 
     detail::memory_info classify(const void* address) noexcept override {
         const auto found = allocations_.upper_bound(detail::address_of(address));

@@ -156,6 +156,12 @@ struct simulated_device::state {
                   static_cast<off_t>(offset), static_cast<off_t>(length));
     }
 
+    [[nodiscard]] bool copying(int ordinal) const {
+        return std::ranges::any_of(plain_copies, [ordinal](const unfinished_copy& each) {
+            return each.target.ordinal == ordinal;
+        });
+    }
+
     bool injected(call which) {
         injection& plan = injections[which];
         if (plan.after > 0) {
@@ -241,9 +247,7 @@ public:
 
     bool await_plain_copies(int ordinal, device_job& job) override {
         const std::scoped_lock lock(gpu_.mutex);
-        if (std::ranges::none_of(gpu_.plain_copies, [ordinal](const unfinished_copy& each) {
-                return each.target.ordinal == ordinal;
-            })) {
+        if (!gpu_.copying(ordinal)) {
             return false;
         }
         ++outstanding_;
@@ -594,6 +598,11 @@ void simulated_device::synchronise_memops(const memory_info& allocation) noexcep
         }
         return covered;
     });
+}
+
+bool simulated_device::may_be_copying(int ordinal) {
+    const std::scoped_lock lock(state_->mutex);
+    return state_->copying(ordinal);
 }
 
 std::unique_ptr<copier> simulated_device::make_copier(waker& wake) {

@@ -115,6 +115,7 @@ public:
     bool in_use() noexcept override;
     detail::memory_info classify(const void* address) noexcept override;
     void synchronise_memops(const detail::memory_info& allocation) noexcept override;
+    bool may_be_copying(int ordinal) override;
     std::unique_ptr<detail::copier> make_copier(detail::waker& wake) override;
     std::shared_ptr<void> pin_host(int ordinal, detail::segment range, bool read_only,
                                    error_code& ec) override;
