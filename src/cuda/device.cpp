@@ -30,7 +30,8 @@ gpu* on_gpu(int ordinal, std::string_view what, error_code& ec, Action action) {
 template <class Action>
 gpu* at_side(int ordinal, std::string_view what, error_code& ec, Action action) {
     gpu* target = gpu::find(ordinal, ec);
-    if (target != nullptr && !(ec = target->side().problem())) {
+    ec = target != nullptr ? target->side().problem() : ec;
+    if (!ec) {
         const context_scope scope(target->side().life().context);
         ec = check(action(), what);
     }

@@ -57,7 +57,8 @@ gpu* gpu::find(int ordinal, error_code& ec) {
         made.reset(new gpu(ordinal, handle, context));
         result = made->open_streams();
     }
-    if ((ec = check(result, concat("use GPU ", ordinal)))) {
+    ec = check(result, concat("use GPU ", ordinal));
+    if (ec) {
         return nullptr;
     }
     gpus().all.push_back(made.get());

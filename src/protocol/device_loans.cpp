@@ -213,7 +213,8 @@ bool device_loans::may_share(int ordinal) const {
     return !peer_gpu_ || *peer_gpu_ == peer_.owner().gpu->identity(ordinal);
 }
 
-std::shared_ptr<const device_loans::mapping> device_loans::borrow(std::uint64_t key, int ordinal) {
+const device_loans::mapping* device_loans::borrow(
+    std::uint64_t key, int ordinal, std::vector<std::shared_ptr<const void>>& holders) {
     const auto found = borrowed_.find(key);
     if (found == borrowed_.end()) {
         return nullptr;
@@ -240,7 +241,10 @@ std::shared_ptr<const device_loans::mapping> device_loans::borrow(std::uint64_t 
                              ec.message());
         return nullptr;
     }
-    return {found->second, &mapped};
+    if (holders.empty() || holders.back() != found->second) {
+        holders.push_back(found->second);
+    }
+    return &mapped;
 }
 
 void device_loans::clear() noexcept {

@@ -107,9 +107,11 @@ public:
         std::size_t size = 0;
     };
 
-    /// The peer's export, mapped for this GPU while the result lives. Null if it has been recalled
-    /// or cannot be mapped, and while its GPU is not known to be readable.
-    std::shared_ptr<const mapping> borrow(std::uint64_t key, int ordinal);
+    /// The peer's export, mapped for this GPU for as long as what this adds to `holders` lives.
+    /// Null if it has been recalled or cannot be mapped, and while its GPU is not known to be
+    /// readable.
+    const mapping* borrow(std::uint64_t key, int ordinal,
+                          std::vector<std::shared_ptr<const void>>& holders);
 
     /// False if the peer's latest loan was on another GPU than this one.
     [[nodiscard]] bool may_share(int ordinal) const;

@@ -22,16 +22,17 @@ buffer_shape outbound::shape_to_lend() {
     return data;
 }
 
-export_pointer outbound::export_of(const extent& part) {
-    if (export_ && export_->contains(part.range())) {
-        return export_;
-    }
-    export_pointer found = engine_.lender.export_of(part);
+/// The result is good until the engine is released.
+const device_export* outbound::export_of(const extent& part) {
     // A send that waits for its receive must not keep a registration's memory from being freed.
-    if (found && part.declared == nullptr) {
-        export_ = found;
+    if (const declared_range* registered = part.declared) {
+        return registered->exported ? registered->exported.get()
+                                    : engine_.lender.export_of(part).get();
     }
-    return found;
+    if (!export_ || !export_->contains(part.range())) {
+        export_ = engine_.lender.export_of(part);
+    }
+    return export_.get();
 }
 
 transfer::pinning outbound::locate_on_device(const extent& part, wire::place& where) {
@@ -43,8 +44,8 @@ transfer::pinning outbound::locate_on_device(const extent& part, wire::place& wh
         where = {address_of(part.data), part.size, local_loan_};
         return pinning::held;
     }
-    const export_pointer memory = export_of(part);
-    if (!memory || !memory->contains(part.range())) {
+    const device_export* memory = export_of(part);
+    if (memory == nullptr || !memory->contains(part.range())) {
         return pinning::refused;
     }
     where = {address_of(part.data) - address_of(memory->range.data), part.size, memory->key};
@@ -151,18 +152,13 @@ bool inbound::gpu_writes(const extent& part, int ordinal, memory_info& known) {
 
 /// The sender's bytes at `where`, which `job` keeps mapped; or null.
 const std::byte* inbound::borrow(fetch& job, const wire::place& where, int ordinal) {
-    const auto keep = [&job](const std::shared_ptr<const void>& loan) {
-        if (job.loans.empty() || job.loans.back() != loan) {
-            job.loans.push_back(loan);
-        }
-    };
     if (peer_->traits().same_process) {
         if (job.loans.empty()) {
-            keep(local_loan::read(where.key));
+            job.loans.push_back(local_loan::read(where.key));
         }
         return job.loans.back() ? pointer_to(where.address) : nullptr;
     }
-    const auto mapped = peer_->loans.borrow(where.key, ordinal);
+    const device_loans::mapping* mapped = peer_->loans.borrow(where.key, ordinal, job.loans);
     if (mapped == nullptr) {
         return nullptr;
     }
@@ -170,7 +166,6 @@ const std::byte* inbound::borrow(fetch& job, const wire::place& where, int ordin
         peer_->violation("its offer lies outside the device memory that it lent");
         return nullptr;
     }
-    keep(mapped);
     return mapped->base.get() + where.address;
 }
 

@@ -87,7 +87,7 @@ private:
 
     // In device_paths.cpp.
     buffer_shape shape_to_lend();
-    export_pointer export_of(const extent& part);
+    const device_export* export_of(const extent& part);
     pinning locate_on_device(const extent& part, wire::place& where);
     bool relay(range& wanted);
     bool offer_relayed(piece& relayed);
