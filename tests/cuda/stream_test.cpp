@@ -199,7 +199,8 @@ TEST_CASE("a send follows a plain copy that has returned and not ended", "[simul
     gpu.plain_copy(data.data(), pattern(size, 2));
     bytes head(listed ? 8 : 0);
     const std::array list{asio::buffer(head), asio::buffer(data.data(), size)};
-    request sent = rig.link.a.async_send(1, list, use_request);
+    request sent = listed ? rig.link.a.async_send(1, list, use_request)
+                          : start_send(rig.link.a, 1, data.all());
     CHECK((kind == buffer_kind::device || !sent.wait_for(20ms)));
     gpu.finish_plain_copies();
     if (size == small) {
