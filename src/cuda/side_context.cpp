@@ -34,7 +34,7 @@ void side_context::note_import(std::byte* base, bool on_other_gpu) {
     const memory_info all = classify(base);
     const std::scoped_lock lock(mutex_);
     imports_.emplace(address_of(base),
-                     import{{base, all.base + all.size - address_of(base)}, on_other_gpu});
+                     peer_memory{{base, all.base + all.size - address_of(base)}, on_other_gpu});
 }
 
 void side_context::forget_import(const std::byte* base) noexcept {
@@ -44,7 +44,7 @@ void side_context::forget_import(const std::byte* base) noexcept {
     }
 }
 
-std::optional<side_context::import> side_context::find_import(
+std::optional<side_context::peer_memory> side_context::find_import(
     const std::byte* address) const noexcept {
     const std::scoped_lock lock(mutex_);
     const auto found = imports_.lower_bound(address_of(address));

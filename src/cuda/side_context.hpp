@@ -29,14 +29,14 @@ public:
     [[nodiscard]] copy_kernel& kernel() noexcept { return kernel_; }
 
     /// Another process's memory, mapped here.
-    struct import {
+    struct peer_memory {
         segment range;
         bool on_other_gpu = false;
     };
 
     void note_import(std::byte* base, bool on_other_gpu);
     void forget_import(const std::byte* base) noexcept;
-    [[nodiscard]] std::optional<import> find_import(const std::byte* address) const noexcept;
+    [[nodiscard]] std::optional<peer_memory> find_import(const std::byte* address) const noexcept;
 
 private:
     explicit side_context(CUdevice handle);
@@ -46,7 +46,7 @@ private:
     copy_kernel kernel_;
 
     mutable std::mutex mutex_;
-    std::multimap<std::uintptr_t, import, std::greater<>> imports_;  // One may be open twice.
+    std::multimap<std::uintptr_t, peer_memory, std::greater<>> imports_;  // One may be open twice.
 };
 
 }  // namespace millrace::detail::cuda
