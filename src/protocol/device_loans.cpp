@@ -188,8 +188,8 @@ void device_loans::on_frame(const wire::control& frame, frame_view rest) {
     if (frame.kind == wire::type::recall) {
         if ((frame.flags & wire::control::answer) != 0) {
             lent_.erase(frame.offset);
-        } else {
-            borrowed_.erase(frame.offset);
+        } else if (const auto ending = borrowed_.extract(frame.offset)) {
+            ending.mapped()->recalled = true;
         }
         return;
     }
@@ -203,8 +203,11 @@ void device_loans::on_frame(const wire::control& frame, frame_view rest) {
     peer_gpu_ = made->gpu = frame.size;
     // The answer goes once the last copy out of it has ended, and it is unmapped.
     const auto give_back = [&peer = peer_, key = frame.offset](const loan* ended) {
+        const bool recalled = ended->recalled;
         delete ended;
-        peer.post({.kind = wire::type::recall, .flags = wire::control::answer, .offset = key});
+        if (recalled) {
+            peer.post({.kind = wire::type::recall, .flags = wire::control::answer, .offset = key});
+        }
     };
     borrowed_.emplace(frame.offset, std::shared_ptr<loan>(made.release(), give_back));
 }

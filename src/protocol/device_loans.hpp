@@ -129,6 +129,7 @@ private:
         ipc_handle handle{};
         ipc_handle sample{};
         std::uint64_t gpu = 0;
+        bool recalled = false;
         std::map<int, mapping> mappings;  ///< By GPU; empty where mapping failed.
     };
 

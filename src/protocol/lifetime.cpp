@@ -101,6 +101,7 @@ void connection::on_farewell_tick(bool leaving, bool hurry) noexcept {
             abort();
         }
     } else if (said_closing_ && !controls_) {
+        loans.return_all();
         post({.kind = wire::type::goodbye});
         guarded([this] { flush(); });
         tear_down({});
