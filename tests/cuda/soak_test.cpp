@@ -176,13 +176,13 @@ private:
         for (std::size_t at = 0; at < peers.size(); ++at) {
             const transfer_options how =
                 at == 1 ? transfer_options{.stream = nullptr} : transfer_options{};
-            received.push_back(start_receive(peers[at], any_tag, in_[at].at(to + at, size), how));
+            received.push_back(start_receive(peers[at], any_tag, in_[at].at(to, size), how));
             sent.push_back(start_send(peers[at], first_seed + rank_, data));
         }
         for (std::size_t at = 0; at < peers.size(); ++at) {
             const status got = finish(received[at]);
             finish(sent[at]);
-            relaxed([&] { memory_->read(in_[at].at(to + at, size).data(), seen); });
+            relaxed([&] { memory_->read(in_[at].at(to, size).data(), seen); });
             demand(got.size == size && got.tag - first_seed < ranks_ && is_pattern(seen, got.tag),
                    std::to_string(size) + " bytes by " + to_string(got.path) + " are wrong");
         }
