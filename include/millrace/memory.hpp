@@ -11,8 +11,8 @@ class context;
 
 /// Keeps a range registered. The caller keeps the range mapped until this is gone and the
 /// operations that use it have completed. It may be freed from then on: where a peer on this host
-/// has mapped device memory, the destructor waits for it to let go, which takes about a millisecond
-/// however busy its GPU is. Otherwise it never blocks.
+/// has mapped device memory, the destructor waits for it to let go, which needs no idle GPU, and
+/// for 2 s at most. Otherwise it never blocks.
 class registration {
 public:
     registration() = default;

@@ -278,7 +278,7 @@ copy_kernel* copy_queue::choose_kernel(const batch& work) {
     }
     // Between two GPUs the engines are as fast, and need no turn.
     const gpu::reach reach = reach_of(work);
-    return reach == gpu::reach::any_kernel || more_than(64) ? gpu_.kernel_for(reach) : nullptr;
+    return reach >= gpu::reach::mapping || more_than(64) ? gpu_.kernel_for(reach) : nullptr;
 }
 
 bool copy_queue::kernels_stall() {
@@ -349,7 +349,7 @@ CUresult copy_queue::copy_on_device(batch& work, CUstream stream) {
          ++range) {
         segment around;
         // Within one GPU the driver would copy with a kernel of its own, which cannot be revoked.
-        result = gpu_.reach_of(range->from, around) == gpu::reach::any_kernel
+        result = gpu_.reach_of(range->from, around) >= gpu::reach::mapping
                      ? take_detour(work, *range, stream)
                      : copy_from_elsewhere(*range, gpu_, stream);
     }

@@ -245,8 +245,7 @@ CUresult gpu::take_device_memory(std::size_t size, std::shared_ptr<std::byte>& m
 gpu::reach gpu::reach_of(const std::byte* address, segment& around) const noexcept {
     if (const auto mapped = side_.find_import(address)) {
         around = mapped->range;
-        // Only the side context has been given access to the other GPU.
-        return mapped->on_other_gpu ? reach::side_kernel : reach::any_kernel;
+        return mapped->on_other_gpu ? reach::other_gpus_mapping : reach::mapping;
     }
     unsigned type = 0;
     unsigned managed = 0;

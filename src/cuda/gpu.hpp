@@ -25,7 +25,12 @@ public:
     using pinned_memory = std::unique_ptr<std::byte, give_back>;
 
     /// What can copy some memory. Each implies those before it.
-    enum class reach : std::uint8_t { engines, side_kernel, any_kernel };
+    enum class reach : std::uint8_t {
+        engines,
+        other_gpus_mapping,  ///< The side context's kernel too, but across the bus.
+        mapping,             ///< A kernel may use only its own context's IPC mappings.
+        any_kernel,
+    };
 
     /// For each direction; for uploads; for downloads.
     static constexpr unsigned engine_lanes = 5;

@@ -13,7 +13,8 @@ namespace millrace::detail::cuda {
 /// Unpinning, closing an IPC mapping and loading a kernel each wait for every kernel of their
 /// context, and stall all other calls there meanwhile. A kernel that waits for a message would
 /// never end. None of the application's runs here, so this is where those things are done. The
-/// driver gives a process one address space on each GPU, so what is mapped here serves there too.
+/// driver gives a process one address space on each GPU, so a kernel here reaches the application's
+/// memory.
 class side_context {
 public:
     /// Made on the first call for that GPU, and again if it had failed. The calls do not overlap.

@@ -136,10 +136,13 @@ bool on_other_gpu(CUdeviceptr address) {
     return on_device(address) && find(address)->second.gpu != current()->gpu;
 }
 
+/// An IPC mapping serves only the kernels of the context that opened it.
 bool kernel_reaches(const std::byte* at) {
     const auto* found = find(address_of(at));
-    return found != nullptr &&
-           (!on_other_gpu(address_of(at)) || found->second.mapped_in == current());
+    if (found != nullptr && found->second.mapped_in != nullptr) {
+        return found->second.mapped_in == current();
+    }
+    return found != nullptr && !on_other_gpu(address_of(at));
 }
 
 template <class T>
