@@ -19,7 +19,10 @@ void drop(connection*& knock) noexcept {
 /// Without a link nothing tells a rank that has left from one that has died, so it is not passed
 /// on.
 error_code absence(int rank, std::string_view sign) {
-    return make_error(error::peer_lost, "rank ", rank, " has left the job or died, unless MILLRACE_INTERFACE must name another route to it: ", sign);
+    return make_error(
+        error::peer_lost, "rank ", rank,
+        " has left the job or died, unless MILLRACE_INTERFACE must name another route to it: ",
+        sign);
 }
 
 }  // namespace

@@ -29,7 +29,8 @@ std::size_t receive_pieces(const endpoint& from, error_code& ending) {
     bytes room(piece);
     for (std::size_t index = 0;; ++index) {
         request received = start_receive(from, {0, unreceived}, room);
-        if ((ending = outcome(received))) {
+        ending = outcome(received);
+        if (ending) {
             return index;
         }
         demand(received.wait().tag == index && is_pattern(room, index), "a message is wrong");

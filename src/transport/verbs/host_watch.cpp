@@ -2,11 +2,21 @@
 
 #include <sys/timerfd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <utility>
 
 #include "transport/keepalive.hpp"
 
 namespace millrace::detail {
+namespace {
+
+constexpr int periods_per_timeout = 2;
+
+/// As with keepalive. It leaves a NIC time to send a lost packet again.
+constexpr std::chrono::milliseconds shortest_timeout{5000};
+
+}  // namespace
 
 void host_watch::start(std::chrono::milliseconds timeout, unforked_fd spare) noexcept {
     timeout_ = timeout;
@@ -31,11 +41,16 @@ bool host_watch::probe_due() noexcept {
     return timeout_.count() != 0;
 }
 
+bool host_watch::has_given_up(std::uint64_t retired) noexcept {
+    silent_periods_ = std::exchange(retired_, retired) == retired ? silent_periods_ + 1 : 0;
+    return silent_periods_ >= periods_per_timeout;
+}
+
 void host_watch::start_timer() noexcept {
     if (timeout_.count() == 0) {
         return;
     }
-    const auto period = std::max(timeout_ / 2, std::chrono::milliseconds(1)).count();
+    const auto period = std::max(timeout_, shortest_timeout).count() / periods_per_timeout;
     const timespec every{period / 1000, period % 1000 * 1'000'000};
     const itimerspec schedule{every, every};
     timer_.reset(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));

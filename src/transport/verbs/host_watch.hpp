@@ -1,6 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
+#include <optional>
 
 #include "base/unforked_fd.hpp"
 
@@ -18,6 +20,10 @@ public:
     /// Follows a wake-up.
     bool probe_due() noexcept;
 
+    /// Precedes each probe, and says whether the NIC has `retired` nothing for the whole timeout.
+    /// A queue pair need not give up by itself: Soft-RoCE retries for ever.
+    bool has_given_up(std::uint64_t retired) noexcept;
+
     [[nodiscard]] int socket() const noexcept { return socket_.get(); }
     [[nodiscard]] int timer() const noexcept { return timer_.get(); }
 
@@ -27,6 +33,8 @@ private:
     std::chrono::milliseconds timeout_{};
     unforked_fd socket_;
     unique_fd timer_;
+    std::optional<std::uint64_t> retired_;
+    int silent_periods_ = 0;
 };
 
 }  // namespace millrace::detail

@@ -55,6 +55,9 @@ public:
     [[nodiscard]] bool idle() const noexcept { return added_ == retired_; }
     [[nodiscard]] bool can_read() const noexcept { return read_depth_ > 0; }
 
+    /// How many requests of any kind the NIC is done with.
+    [[nodiscard]] std::uint64_t retired() const noexcept { return retired_; }
+
     /// How many batches the NIC is done with.
     [[nodiscard]] std::uint64_t batches_done() const noexcept { return batches_done_; }
 

@@ -383,6 +383,10 @@ void verbs_link::disarm(bool signalled) {
         on_cm_event(*event);
     }
     if (host_.probe_due()) {
+        reap();
+        if (host_.has_given_up(sends_.retired())) {
+            fail(make_error(error::peer_lost, "the peer's NIC has stopped answering"));
+        }
         probe();
     }
 }
