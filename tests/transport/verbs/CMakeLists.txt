@@ -37,7 +37,8 @@ set(on_the_double TEST_TRANSPORT=rdma TEST_SCALE=20 TEST_GPU=simulated)
 millrace_add_test(verbs_strict_behaviour COMMAND test_behaviour_strict
   ENVIRONMENT ${on_the_double} TEST_MEMORY=pageable:pageable,device:device)
 millrace_add_test(verbs_strict_behaviour_iwarp COMMAND test_behaviour_strict
-  ENVIRONMENT ${on_the_double} TEST_MEMORY=pageable:pageable,device:device STRICT_VERBS_IWARP=1)
+  ENVIRONMENT ${on_the_double} TEST_MEMORY=pageable:pageable,device:device STRICT_VERBS_IWARP=1
+              MILLRACE_KEY=iwarp-reads-only-with-a-key)
 millrace_add_test(verbs_strict_behaviour_pairs COMMAND test_behaviour_strict [pairs]
   ENVIRONMENT ${on_the_double} TEST_MEMORY=every)
 millrace_add_test(verbs_strict_behaviour_every_pair COMMAND test_behaviour_strict LABELS full
