@@ -1,6 +1,6 @@
 millrace_add_test_program(faults
-  SOURCES aborts.cpp endings.cpp forks.cpp overload.cpp peers.cpp prying_peer.cpp resources.cpp
-          servers.cpp soak.cpp two_hosts.cpp
+  SOURCES aborts.cpp endings.cpp forks.cpp overload.cpp peers.cpp resources.cpp servers.cpp soak.cpp
+          two_hosts.cpp
   LIBRARIES millrace_test_rig)
 add_dependencies(test_faults test_launch)
 
@@ -29,7 +29,6 @@ millrace_add_test(faults.shm.container LABELS full
 millrace_add_test(faults.rdma COMMAND test_faults ~[.],[child-context],[descriptors],[idle]
                   LABELS full GUEST
                   ENVIRONMENT TEST_TRANSPORT=rdma TEST_SCALE=3 TIMEOUT 3600)
-millrace_add_test(faults.rdma.prying COMMAND test_faults [prying] GUEST ENVIRONMENT TEST_TRANSPORT=rdma)
 millrace_add_test(faults.rdma.kills COMMAND test_faults [kills] LABELS full GUEST
                   ENVIRONMENT TEST_TRANSPORT=rdma TIMEOUT 3600)
 millrace_add_test(soak.rdma COMMAND test_faults [soak] LABELS full GUEST

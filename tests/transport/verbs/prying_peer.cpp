@@ -112,55 +112,88 @@ private:
     bool down_ = false;
 };
 
-}  // namespace
+/// A message from the middle of a pool, which the peer has read and not yet acknowledged.
+struct in_transfer {
+    in_transfer() {
+        // The second message finds the first one's registration.
+        start();
+        acknowledge();
+        start();
+    }
+    in_transfer(const in_transfer&) = delete;
+    in_transfer& operator=(const in_transfer&) = delete;
+    ~in_transfer() { peer.served.abort(); }
 
-TEST_CASE("a peer reads one message's bytes, while it is in transfer, on its own link",
-          "[.prying]") {
-    const bool registered = GENERATE(false, true);
-    CAPTURE(registered);
-    const context ctx(forced());
-    const listener door = ctx.listen(":0");
-    bytes pool = pattern(mib, 1);
-    const registration whole =
-        registered ? ctx.register_memory(asio::buffer(pool)) : registration();
-    constexpr std::size_t start = 100'001;
-    const auto message = std::span(pool).subspan(start, 300'002);
-
-    // The second message finds the first one's registration.
-    prying_peer peer(door);
-    request sent;
-    wire::place where;
-    for (int round = 0; round < 2; ++round) {
-        sent = start_send(peer.served, 1, message);
+    void start() {
+        constexpr std::size_t offset = 100'001;
+        constexpr std::size_t size = 300'002;
+        sent = start_send(peer.served, 1, std::span(pool).subspan(offset, size));
         where = peer.locate_next();
         REQUIRE(peer.reads(where));
-        REQUIRE(is_pattern(std::span(peer.room).first(message.size()), 1, start));
-        if (round == 0) {
-            peer.say({.kind = wire::type::done});
-            finish(sent);
-        }
+        REQUIRE(is_pattern(std::span(peer.room).first(size), 1, offset));
     }
 
-    SECTION("not the byte before") {
-        CHECK_FALSE(peer.reads({where.address - 1, 1, where.key}));
-    }
-    SECTION("not the byte after") {
-        CHECK_FALSE(peer.reads({where.address + where.size, 1, where.key}));
-    }
-    SECTION("not once the send has completed") {
+    void acknowledge() {
         peer.say({.kind = wire::type::done});
         finish(sent);
-        CHECK_FALSE(peer.reads(where));
     }
-    SECTION("not from another connection") {
-        prying_peer other(door);
-        CHECK_FALSE(other.reads(where));
-    }
-    SECTION("not after its connection has closed") {
-        prying_peer other(door);
+
+    context ctx{forced()};
+    listener door = ctx.listen(":0");
+    bytes pool = pattern(mib, 1);
+    registration whole =
+        GENERATE(false, true) ? ctx.register_memory(asio::buffer(pool)) : registration();
+    prying_peer peer{door};
+    request sent;
+    wire::place where;
+};
+
+}  // namespace
+
+// Soft-RoCE checks a read against the registration under a window, so this runs on the double.
+TEST_CASE_METHOD(in_transfer, "a peer reads no byte beside its message", "[beside]") {
+    CHECK_FALSE(peer.reads(
+        {GENERATE(true, false) ? where.address - 1 : where.address + where.size, 1, where.key}));
+}
+
+TEST_CASE_METHOD(in_transfer, "a peer reads nothing once the send has completed", "[prying]") {
+    acknowledge();
+    CHECK_FALSE(peer.reads(where));
+}
+
+TEST_CASE_METHOD(in_transfer, "a message cannot be read from another connection", "[prying]") {
+    prying_peer other(door);
+    if (GENERATE(false, true)) {
         peer.served.abort();
         CHECK(outcome(sent) == aborted);
-        CHECK_FALSE(other.reads(where));
+    }
+    CHECK_FALSE(other.reads(where));
+}
+
+TEST_CASE("more messages and parts than a link has windows all arrive", "[prying]") {
+    constexpr std::size_t count = 300;
+    constexpr std::size_t part = 9 * kib;
+    const connected_pair pair;
+    bytes pool = pattern(count * 2 * part, 1);
+    const registration whole = pair.left.register_memory(asio::buffer(pool));
+    std::vector<asio::const_buffer> parts;
+    std::vector<request> unmatched;
+    for (std::size_t index = 0; index < count; ++index) {
+        parts.emplace_back(&pool[index * 2 * part], part);
+        unmatched.push_back(
+            start_send(pair.a, index, std::span(pool).subspan(index * 2 * part, part)));
+    }
+    bytes room(count * part);
+    request list = pair.a.async_send(count, parts, use_request);
+    CHECK(finish(start_receive(pair.b, count, room)).path.protocol == protocol::rendezvous);
+    finish(list);
+    for (std::size_t index = count; index-- > 0;) {
+        const auto landed = std::span(room).subspan(index * part, part);
+        REQUIRE(is_pattern(landed, 1, index * 2 * part));
+        make_blank(landed);
+        finish(start_receive(pair.b, index, landed));
+        REQUIRE(is_pattern(landed, 1, index * 2 * part));
+        finish(unmatched[index]);
     }
 }
 
