@@ -112,6 +112,7 @@ pin entry_table::find(const entry_key& wanted, bool& in_doubt) noexcept {
         ask_for_collection();
     }
     ++entry->users;
+    entry->idle_seconds = 0;
     idle_.remove(*entry);
     ++counts_.hits;
     count_use(tier_of(entry->key.basis));
@@ -133,6 +134,7 @@ entry_draft entry_table::open(const entry_key& key, const declared_range* owner)
         watching_ = true;
     } else if (key.basis == proof::buffer_id) {
         checked_.push_back(*draft);
+        holds_allocations_ = true;
     }
     tree(key.basis).insert(*draft);
     draft->listed = true;
@@ -290,6 +292,19 @@ void entry_table::ask_for_collection() noexcept {
     if (waker* engine = waker_; !has_work_.exchange(true) && engine != nullptr) {
         engine->wake();
     }
+}
+
+void entry_table::age() noexcept {
+    constexpr int longest_idle = 30;
+    const std::scoped_lock lock(mutex_);
+    for (cache_entry& entry : checked_) {
+        if (entry.users == 0 && ++entry.idle_seconds == longest_idle) {
+            unlist(entry);
+        }
+    }
+    holds_allocations_ = !checked_.empty();
+    hits_since_sweep_ = hits_per_sweep;
+    ask_for_collection();
 }
 
 void entry_table::collect() noexcept {

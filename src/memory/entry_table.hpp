@@ -42,6 +42,7 @@ struct cache_entry : interval_node, list_hook<use_order>, list_hook<check_order>
     entry_key key;
     const declared_range* owner = nullptr;
     std::uint32_t users = 1;
+    std::uint8_t idle_seconds = 0;
     bool listed = false;
     bool admitted = false;  ///< It counts against the context's limits.
     bool evictable = true;
@@ -108,6 +109,12 @@ public:
     /// Asks the driver about the entries checked longest ago, and drops those whose memory is gone.
     void sweep(device& gpu) noexcept;
 
+    /// Whether any entry may be holding a CUDA allocation that nobody vouches for.
+    [[nodiscard]] bool holds_allocations() const noexcept { return holds_allocations_; }
+
+    /// A second has passed: drops those that have long been idle, and makes a sweep due.
+    void age() noexcept;
+
     /// Whether so many lookups have passed that `sweep` should run though none of them missed.
     [[nodiscard]] bool sweep_due() const noexcept { return hits_since_sweep_ >= hits_per_sweep; }
 
@@ -153,6 +160,7 @@ private:
     std::uint64_t cursor_ = 0;
     std::atomic<waker*> waker_;  ///< Null once shut down.
     std::atomic<bool> watching_{false};
+    std::atomic<bool> holds_allocations_{false};
     std::atomic<bool> has_work_{false};
     std::atomic<unsigned> hits_since_sweep_{0};
     std::atomic<std::uint64_t> deregistered_{0};

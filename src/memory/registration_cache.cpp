@@ -4,6 +4,7 @@
 #include <bit>
 #include <cerrno>
 #include <chrono>
+#include <optional>
 #include <thread>
 
 #include "base/error.hpp"
@@ -79,6 +80,7 @@ struct registration_cache::state {
     fallback_log& fallbacks;
     const std::shared_ptr<entry_table> table;
     declaration_set declarations;
+    std::optional<std::chrono::steady_clock::time_point> next_ageing;
 
     std::once_flag monitor_started;
     std::atomic<unmap_monitor*> monitor{nullptr};
@@ -405,6 +407,19 @@ std::shared_ptr<const declared_range> registration_cache::declared(segment range
 
 void registration_cache::invalidate(segment range) noexcept {
     entry_table::invalidate(interval::of(range));
+}
+
+std::chrono::steady_clock::time_point registration_cache::advance_clock(
+    std::chrono::steady_clock::time_point now) noexcept {
+    auto& due = state_->next_ageing;
+    if (due && now >= *due) {
+        state_->table->age();
+        due.reset();
+    }
+    if (!due && state_->table->holds_allocations()) {
+        due = now + std::chrono::seconds(1);
+    }
+    return due.value_or(std::chrono::steady_clock::time_point::max());
 }
 
 bool registration_cache::needs_collecting() const noexcept {

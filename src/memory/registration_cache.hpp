@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <millrace/statistics.hpp>
 #include <millrace/status.hpp>
@@ -114,6 +115,11 @@ public:
 
     /// Drops the registrations that overlap `range`, from every cache of the process. Fast.
     static void invalidate(segment range) noexcept;
+
+    /// Nothing reports a `cudaFree`, so entries are checked by the clock while there are any.
+    /// Returns when it is next due. Fast; one thread at a time.
+    std::chrono::steady_clock::time_point advance_clock(
+        std::chrono::steady_clock::time_point now) noexcept;
 
     /// Whether `collect` has work. One atomic load.
     [[nodiscard]] bool needs_collecting() const noexcept;

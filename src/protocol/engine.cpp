@@ -134,6 +134,7 @@ void engine::dispose(connection& which) noexcept {
 }
 
 void engine::advance_clock(time_point now) noexcept {
+    cache.advance_clock(now);
     completions.expire(now);
     if (now >= next_liveness_tick_) {
         next_liveness_tick_ = never;
@@ -183,7 +184,7 @@ time_point engine::next_timer(time_point now) noexcept {
     }
     completions.deadlines_changed = false;
     return std::min({completions.next_deadline(), next_liveness_tick_, next_farewell_tick_,
-                     stalls.advance(now)});
+                     stalls.advance(now), cache.advance_clock(now)});
 }
 
 bool engine::has_sleepers() noexcept {
