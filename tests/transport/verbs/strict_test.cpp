@@ -525,7 +525,7 @@ TEST_CASE_METHOD(on_mlx5, "windows held for long leave half to others, and all c
                 refusals = 0;
             } else {
                 ++refusals;
-                b.outbox.push_back(bytes(1));
+                b.outbox.emplace_back(1);
                 settle({&a, &b});
             }
         }
