@@ -173,7 +173,7 @@ int registration_cache::state::pin_everywhere(declaration& owner) const {
                             owner.memory};
         int failure = 0;
         if (why_never_pinned(key).empty() && !pin_whole(key, owner, failure) && failure != EIO &&
-            failure != ENODEV && failure != EOPNOTSUPP) {
+            failure != ENODEV && (on_host(key.memory.kind) || failure != EOPNOTSUPP)) {
             return failure;
         }
     }

@@ -64,19 +64,16 @@ std::uint8_t outbound::offer_whole(wire::place& where) {
         return 0;
     }
     where = {address_of(all.data), all.size, 0};
-    if (whole_place_) {
-        where = *whole_place_;
-    } else if (link.domain) {
-        // Otherwise it is registered if it matches, so that waiting pins nothing.
-        pin held = all.size <= grant::largest && may_expose(all.kind)
-                       ? engine_.cache.find(*link.domain, all.range(), access::source, all.kind)
-                       : pin{};
-        if (!held || let_read(held, whole_grant_, where) != pinning::held) {
-            return 0;
+    if (link.domain) {
+        if (whole_.empty()) {
+            pin held = engine_.cache.find(*link.domain, all.range(), access::source, all.kind);
+            if (!held) {
+                return 0;  // It is registered if it matches, so that waiting pins nothing.
+            }
+            send_.done.result.path.tier = held.tier();
+            whole_.add(std::move(held));
         }
-        send_.done.result.path.tier = held.tier();
-        whole_.add(std::move(held));
-        whole_place_ = where;
+        where.key = whole_.covering(all.range())->keys().remote;
     }
     return wire::reach::read;
 }
@@ -99,7 +96,7 @@ void outbound::on_taken(const wire::control& frame) {
     if (taken == pieces_.end()) {
         peer_->violation("it gave back a piece that was not offered");
     } else {
-        release(taken);
+        pieces_.erase(taken);
     }
 }
 
@@ -161,8 +158,8 @@ bool outbound::supply_next(range& wanted, std::size_t& budget) {
     return send_bytes(wanted, nullptr, budget);
 }
 
-/// Finds the place of `part`, which it may shorten unless it must be `in_one`.
-transfer::pinning outbound::locate(extent& part, std::uint8_t reach, piece& in, bool in_one,
+/// Finds the place of `part`, which it may shorten.
+transfer::pinning outbound::locate(extent& part, std::uint8_t reach, pin_set& pins,
                                    wire::place& where) {
     pinning state = pinning::held;
     where = {address_of(part.data), part.size, 0};
@@ -176,17 +173,9 @@ transfer::pinning outbound::locate(extent& part, std::uint8_t reach, piece& in, 
             where = {where.address - address_of(block->data()), part.size, block->id()};
         }
     } else if (peer_->traits().domain) {
-        if (!may_expose(part.kind)) {
-            return pinning::refused;
-        }
-        part.size = std::min(part.size, grant::largest);
-        state = pin_next(in.pins, part, access::source, peer_->out.pinned_bytes);
-        if (state == pinning::held && in_one && part.size != where.size) {
-            return pinning::refused;
-        }
+        state = pin_next(pins, part, access::source, peer_->out.pinned_bytes);
         if (state == pinning::held) {
-            where.size = part.size;
-            state = let_read(*in.pins.covering(part.range()), in.grants, where);
+            where = {where.address, part.size, pins.covering(part.range())->keys().remote};
         }
     }
     return state;
@@ -209,7 +198,7 @@ bool outbound::offer_in_place(range& wanted, std::uint8_t reach) {
     while (size < wanted.size && places.size() < most && !offered.pins.full()) {
         part = send_.buffer.at(wanted.offset + size, wanted.size - size);
         wire::place where;
-        state = locate(part, reach, offered, false, where);
+        state = locate(part, reach, offered.pins, where);
         if (state != pinning::held ||
             (reach == wire::reach::mapping && size != 0 && where.key != places.back().key)) {
             break;
@@ -246,7 +235,7 @@ bool outbound::offer_in_place(range& wanted, std::uint8_t reach) {
         wanted.size -= size;
     }
     if (!sent || offered.pins.empty()) {
-        release(std::prev(pieces_.end()));
+        pieces_.pop_back();
     }
     return sent;
 }
@@ -302,10 +291,8 @@ bool outbound::supply_staged(piece& staged, std::size_t& budget) {
     const std::uint8_t reach = way == supply::mapping ? wire::reach::mapping : wire::reach::read;
     extent part = staged.chunk.first(rest.size);
     wire::place where;
-    if (peer_->reserve(sizeof(wire::control) + sizeof where) == nullptr) {
-        return false;  // Asked first, so that nothing is granted in vain.
-    }
-    if (const pinning state = locate(part, reach, staged, true, where); state != pinning::held) {
+    const pinning state = locate(part, reach, staged.pins, where);
+    if (state != pinning::held || part.size != rest.size) {
         if (state != pinning::later) {
             rest.reach &= static_cast<std::uint8_t>(~reach);
         }

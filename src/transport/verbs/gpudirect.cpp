@@ -111,9 +111,6 @@ error_code loopback::read(const ibv_mr& from, const std::byte* source, const ibv
     }
     if (*heard.result) {
         reader_->shut();
-        if (*heard.result == timed_out()) {
-            return timed_out();
-        }
         return make_error(error::device_failure, "the NIC's DMA failed (", heard.result->message(),
                           "); PCIe ACS or an IOMMU may be in the way");
     }
@@ -150,16 +147,15 @@ std::vector<std::byte> fresh_pattern() {
 error_code prove_gpudirect(const std::shared_ptr<protection_domain>& domain, device& gpu,
                            int ordinal, std::byte* scratch) {
     std::string story;
-    exposure open = exposure::open;  // Only the pattern is ever there.
-    const unique_mr on_gpu = domain->register_device(ordinal, {scratch, gpudirect_proof_size},
-                                                     access::both, open, story);
+    const unique_mr on_gpu =
+        domain->register_device(ordinal, {scratch, gpudirect_proof_size}, access::both, story);
     if (!on_gpu) {
         return make_error(errno == ENOMEM ? error::cannot_pin : error::device_failure,
                           "cannot register device memory (", story,
                           "); use NVIDIA's open kernel driver, or load nvidia-peermem");
     }
     std::vector<std::byte> host(gpudirect_proof_size);
-    const unique_mr on_host = domain->register_host({host.data(), host.size()}, access::both, open);
+    const unique_mr on_host = domain->register_host({host.data(), host.size()}, access::both);
     if (!on_host) {
         return system_failure(error::cannot_pin, "cannot register host memory", errno);
     }

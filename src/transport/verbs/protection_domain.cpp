@@ -1,6 +1,5 @@
 #include "transport/verbs/protection_domain.hpp"
 
-#include <algorithm>
 #include <cerrno>
 
 #include "base/error.hpp"
@@ -14,11 +13,9 @@ namespace {
 
 class verbs_region final : public memory_region {
 public:
-    verbs_region(std::shared_ptr<registrar> domain, unique_mr mr, exposure how)
+    verbs_region(std::shared_ptr<registrar> domain, unique_mr mr)
         : domain_(std::move(domain)), mr_(std::move(mr)) {
-        keys = {.local = mr_->lkey,
-                .remote = how == exposure::open ? mr_->rkey : 0,
-                .bindable = how == exposure::windows ? mr_.get() : nullptr};
+        keys = {.local = mr_->lkey, .remote = mr_->rkey};
     }
 
 private:
@@ -44,12 +41,6 @@ error_code protection_domain::open(const rdma_cm_id& id) {
     if (const int failure = ibv_query_device(id.verbs, &limits_); failure != 0) {
         return system_failure(error::no_transport, concat("cannot query ", name_), failure);
     }
-    constexpr unsigned type_2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-    iwarp_ = id.verbs->device->transport_type == IBV_TRANSPORT_IWARP;
-    has_windows_ = !iwarp_ && (limits_.device_cap_flags & type_2) != 0;
-    // Before Linux 5.12 a write after `fork` moves the parent off its registered pages, unless they
-    // are kept from the child. That cannot be asked for once anyone has registered anything.
-    survives_fork_ = ibv_is_fork_initialized() != IBV_FORK_DISABLED || ibv_fork_init() == 0;
     pd_.reset(ibv_alloc_pd(id.verbs));
     if (!pd_) {
         return system_failure(error::no_transport, "cannot allocate a protection domain", errno);
@@ -70,45 +61,28 @@ protection_domain::~protection_domain() {
     }
 }
 
-unsigned protection_domain::flags_for(access rights, exposure how) const noexcept {
+unsigned protection_domain::flags_for(access rights) const noexcept {
     // Nothing polls memory for arrival, so the order of the NIC's writes does not matter.
     unsigned flags = IBV_ACCESS_RELAXED_ORDERING;
-    if (allows(rights, access::source) && how != exposure::none) {
-        flags |= how == exposure::open ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_MW_BIND;
+    if (allows(rights, access::source)) {
+        flags |= IBV_ACCESS_REMOTE_READ;
     }
     if (allows(rights, access::sink)) {
         flags |= IBV_ACCESS_LOCAL_WRITE;
-        if (iwarp_ && how == exposure::open) {
+        // On iWARP the response to a READ is a write by the peer.
+        if (pd_->context->device->transport_type == IBV_TRANSPORT_IWARP) {
             flags |= IBV_ACCESS_REMOTE_WRITE;
         }
     }
     return flags;
 }
 
-unique_mr protection_domain::register_host(segment range, access rights, exposure& how) {
-    const auto attempt = [&] {
-        return unique_mr(ibv_reg_mr(pd_.get(), range.data, range.size, flags_for(rights, how)));
-    };
-    unique_mr mr = attempt();
-    // Linux pins pages for writing if windows may be bound on them, which read-only ones refuse.
-    if (!mr && errno == EFAULT && how == exposure::windows && rights == access::source) {
-        how = without_windows();
-        return attempt();
-    }
-    return mr;
+unique_mr protection_domain::register_host(segment range, access rights) {
+    return unique_mr(ibv_reg_mr(pd_.get(), range.data, range.size, flags_for(rights)));
 }
 
 unique_mr protection_domain::register_device(int ordinal, segment range, access rights,
-                                             exposure& how, std::string& story) {
-    // A dma-buf takes no windows, so it comes second where they are needed.
-    if (has_windows_ && !options_.keyed && way_ != device_way::dmabuf) {
-        unique_mr mr = register_host(range, rights, how);
-        if (mr || way_ == device_way::peer_memory) {
-            way_ = device_way::peer_memory;
-            return mr;
-        }
-    }
-    how = how == exposure::windows ? without_windows() : how;
+                                             std::string& story) {
     const std::size_t page = page_size();
     const std::uintptr_t start = address_of(range.data);
     const std::uintptr_t first_page = round_down(start, page);
@@ -118,14 +92,13 @@ unique_mr protection_domain::register_device(int ordinal, segment range, access 
     int dmabuf_failure = 0;
     if (const unique_fd dmabuf = options_.gpu->export_dmabuf(ordinal, pages, ec)) {
         unique_mr mr(ibv_reg_dmabuf_mr(pd_.get(), start - first_page, range.size, start,
-                                       dmabuf.get(), static_cast<int>(flags_for(rights, how))));
+                                       dmabuf.get(), static_cast<int>(flags_for(rights))));
         if (mr) {
-            way_ = device_way::dmabuf;
             return mr;
         }
         dmabuf_failure = errno;
     }
-    unique_mr mr = register_host(range, rights, how);
+    unique_mr mr = register_host(range, rights);
     if (!mr) {
         // A full BAR1 is the answer that eviction can cure, so it is the one to pass on.
         const int failure = errno;
@@ -141,19 +114,10 @@ std::unique_ptr<memory_region> protection_domain::register_range(segment range, 
                                                                  int& failure) {
     unique_mr mr;
     std::string story;
-    exposure how = has_windows_ ? exposure::windows : without_windows();
-    if (on_host(memory.kind) && !survives_fork_) {
-        options_.fallbacks->note(
-            "nothing is registered, as a fork would make it stale on this kernel: set "
-            "RDMAV_FORK_SAFE=1");
-        errno = EOPNOTSUPP;
-    } else if (on_host(memory.kind)) {
-        mr = register_host(range, rights, how);
+    if (on_host(memory.kind)) {
+        mr = register_host(range, rights);
     } else if (memory.kind == memory_kind::device && reaches(memory.ordinal)) {
-        mr = register_device(memory.ordinal, range, rights, how, story);
-        // The NIC has been proved to reach this GPU, so this is how peer memory says that BAR1 is
-        // full.
-        errno = !mr && errno == EFAULT ? ENOMEM : errno;
+        mr = register_device(memory.ordinal, range, rights, story);
     } else {
         errno = EOPNOTSUPP;
     }
@@ -161,19 +125,12 @@ std::unique_ptr<memory_region> protection_domain::register_range(segment range, 
         failure = errno;
         return nullptr;
     }
-    return std::make_unique<verbs_region>(shared_from_this(), std::move(mr),
-                                          allows(rights, access::source) ? how : exposure::none);
-}
-
-bool protection_domain::may_expose(memory_kind kind) const noexcept {
-    return options_.keyed || (has_windows_ && (on_host(kind) || way_ != device_way::dmabuf));
+    return std::make_unique<verbs_region>(shared_from_this(), std::move(mr));
 }
 
 bool protection_domain::may_reach_device(int ordinal) const noexcept {
     return options_.gpu != nullptr && static_cast<std::size_t>(ordinal) < gpus_.size() &&
-           (gpus_[ordinal].state == reach::proved ||
-            (gpus_[ordinal].state == reach::untried &&
-             gpus_[ordinal].next_try.load() <= std::chrono::steady_clock::now()));
+           gpus_[ordinal].state != reach::unreachable;
 }
 
 bool protection_domain::reaches(int ordinal) {
@@ -206,13 +163,10 @@ void protection_domain::prove(int ordinal, gpu_path& path) {
     options_.fallbacks->note(concat("device memory is staged, because ", name_,
                                     " was not proved to reach GPU ", ordinal),
                              ec.message());
-    // A shortage or a slow moment says nothing about the hardware.
-    if (ec != error::cannot_pin && ec != error::out_of_resources &&
-        ec != error::connection_failed && ec != timed_out()) {
+    // A shortage says nothing about the hardware, so it earns a few more tries.
+    const bool shortage = ec == error::cannot_pin || ec == error::out_of_resources;
+    if (!shortage || ++path.attempts == 3) {
         path.state = reach::unreachable;
-    } else if (++path.attempts >= 3) {
-        path.next_try = std::chrono::steady_clock::now() +
-                        std::chrono::minutes(std::int64_t{1} << std::min(path.attempts - 3, 10));
     }
 }
 

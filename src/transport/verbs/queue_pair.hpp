@@ -5,7 +5,6 @@
 #include "transport/verbs/link_buffers.hpp"
 #include "transport/verbs/protection_domain.hpp"
 #include "transport/verbs/terms.hpp"
-#include "transport/verbs/window_pool.hpp"
 
 namespace millrace::detail {
 
@@ -38,7 +37,6 @@ public:
     void take_cq_events() noexcept;
 
     [[nodiscard]] cm_channel& events() noexcept { return events_; }
-    [[nodiscard]] window_pool& windows() noexcept { return windows_; }
     [[nodiscard]] int cm_descriptor() const noexcept { return events_.descriptor(); }
     [[nodiscard]] int cq_descriptor() const noexcept { return cq_channel_->fd; }
     [[nodiscard]] rdma_cm_id* id() const noexcept { return id_.get(); }
@@ -67,7 +65,6 @@ private:
     unique_cq cq_;
     link_buffers buffers_;
     unique_cm_qp qp_;
-    window_pool windows_;
     async_subscriber subscriber_;
 
     link_terms terms_;

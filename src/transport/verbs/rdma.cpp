@@ -234,9 +234,8 @@ std::unique_ptr<rdma_network> open_rdma(asio::io_context& io, const settings& li
                        "before listening or connecting");
         return nullptr;
     }
-    return std::make_unique<verbs_network>(
-        io, limits.interface,
-        domain_options{.gpu = gpu, .fallbacks = &fallbacks, .keyed = !limits.key.empty()});
+    return std::make_unique<verbs_network>(io, limits.interface,
+                                           domain_options{.gpu = gpu, .fallbacks = &fallbacks});
 }
 
 }  // namespace millrace::detail

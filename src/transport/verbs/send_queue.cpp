@@ -43,7 +43,6 @@ ibv_send_wr& send_queue::add(ibv_wr_opcode opcode, const ibv_sge& memory,
     request.num_sge = memory.length > 0 ? 1 : 0;  // Hardware takes a length of zero for 2 GiB.
     request.opcode = opcode;
     request.send_flags = 0;
-    request.invalidate_rkey = 0;
     if (chained_ > 0) {
         chain_[chained_ - 1].next = &request;
     }
@@ -79,33 +78,6 @@ void send_queue::add_probe() noexcept {
     ibv_send_wr& request = add(IBV_WR_RDMA_WRITE, {}, {});
     request.wr.rdma = {};  // With no bytes, neither address nor key is checked.
     signal(request);
-}
-
-void send_queue::add_bind(ibv_mw* window, std::uint32_t key, ibv_mr* region,
-                          segment range) noexcept {
-    add(IBV_WR_BIND_MW, {}, {}).bind_mw = {
-        .mw = window,
-        .rkey = key,
-        .bind_info = {region, address_of(range.data), range.size, IBV_ACCESS_REMOTE_READ}};
-}
-
-void send_queue::add_invalidations(window_pool& windows) noexcept {
-    while (windows.has_invalidation() && has_room()) {
-        const auto [key, ends_group] = windows.next_invalidation();
-        ibv_send_wr& request = add(IBV_WR_LOCAL_INV, {}, {.ends_group = ends_group});
-        request.invalidate_rkey = key;
-        if (ends_group) {
-            signal(request);
-        }
-    }
-}
-
-bool send_queue::take_invalidated() noexcept {
-    if (groups_invalidated_ == 0) {
-        return false;
-    }
-    --groups_invalidated_;
-    return true;
 }
 
 void send_queue::queue_read(std::span<const read_range> ranges, read_job& job) {
@@ -162,7 +134,6 @@ void send_queue::on_completion(std::uint64_t wr_id) {
     for (; retired_ <= wr_id && retired_ < added_; ++retired_) {
         const entry& done = ledger_[retired_ % ledger_.size()];
         batches_done_ += done.is_batch ? 1 : 0;
-        groups_invalidated_ += done.ends_group ? 1 : 0;
         reads_in_flight_ -= done.read_size > 0 ? 1 : 0;
         read_bytes_in_flight_ -= done.read_size;
         if (done.finishes != nullptr) {

@@ -30,15 +30,6 @@ public:
     /// A WRITE of nothing, which the peer's NIC answers by itself.
     void add_probe() noexcept;
 
-    /// Has `window` cover `range` of `region` under `key`, before any later request starts.
-    void add_bind(ibv_mw* window, std::uint32_t key, ibv_mr* region, segment range) noexcept;
-
-    /// Adds as many of the pool's invalidations as there is room for.
-    void add_invalidations(window_pool& windows) noexcept;
-
-    /// Whether another group of invalidations has been done, since this was last true.
-    bool take_invalidated() noexcept;
-
     /// Whether the newest request will end without a completion.
     [[nodiscard]] bool ends_unsignalled() const noexcept { return unsignalled_ != 0; }
 
@@ -75,7 +66,6 @@ private:
         bool is_batch = false;
         std::uint32_t read_size = 0;
         read_job* finishes = nullptr;
-        bool ends_group = false;
     };
 
     struct waiting_range {
@@ -99,7 +89,6 @@ private:
     std::uint64_t retired_ = 0;
     std::uint64_t batches_done_ = 0;
     std::uint32_t unsignalled_ = 0;
-    std::uint32_t groups_invalidated_ = 0;
 
     std::vector<ibv_send_wr> chain_;
     std::vector<ibv_sge> chain_memory_;

@@ -54,8 +54,6 @@ public:
     void shut() noexcept override;
     void read(std::span<const read_range> ranges, const std::shared_ptr<shared_block>& block,
               read_job& job) override;
-    grant let_read(const memory_keys& keys, segment range, bool for_long) override;
-    void revoke(std::span<const std::uint16_t> windows) noexcept override;
 
     std::uint64_t delivered() noexcept override;
 
@@ -146,7 +144,7 @@ verbs_link::verbs_link(std::unique_ptr<queue_pair> pair, const link_terms& peer,
     traits_.max_frame = batch_limit_ - batch_header - frame_header;
     traits_.eager_limit = round_down(traits_.max_frame - eager_overhead, 64);
     traits_.gathers = true;
-    traits_.reads = sends_.can_read() && pair_->domain()->may_read();
+    traits_.reads = sends_.can_read();
     traits_.domain = pair_->domain();
     transmit();
 }
@@ -190,28 +188,6 @@ void verbs_link::read(std::span<const read_range> ranges,
     transmit();
 }
 
-grant verbs_link::let_read(const memory_keys& keys, segment range, bool for_long) {
-    if (keys.bindable == nullptr) {
-        return {.result = keys.remote != 0 ? grant::outcome::lasting : grant::outcome::refused,
-                .key = keys.remote};
-    }
-    if (phase_ != phase::up || !sends_.has_room()) {
-        return {.result = grant::outcome::later};
-    }
-    window_pool& windows = pair_->windows();
-    const grant made = windows.take(pair_->domain()->handle(), for_long);
-    if (made.result == grant::outcome::revocable) {
-        sends_.add_bind(windows.handle(made.window), made.key, static_cast<ibv_mr*>(keys.bindable),
-                        range);
-    }
-    return made;
-}
-
-void verbs_link::revoke(std::span<const std::uint16_t> windows) noexcept {
-    pair_->windows().revoke(windows);
-    stirred_ = true;  // The next poll posts it, with any others.
-}
-
 std::uint64_t verbs_link::delivered() noexcept {
     if (sends_.ends_unsignalled()) {
         probe();
@@ -244,7 +220,6 @@ void verbs_link::transmit() {
     for (; owed_ >= window_ / 2 && sends_.has_room(); owed_ -= window_ / 2) {
         sends_.add_empty();
     }
-    sends_.add_invalidations(pair_->windows());
     sends_.add_reads();
     post();
 }
@@ -280,10 +255,6 @@ bool verbs_link::poll(link_handler& handler) {
     }
     while (read_job* const job = sends_.take_finished()) {
         job->on_read_done(true);
-    }
-    while (sends_.take_invalidated()) {
-        pair_->windows().free_group();
-        handler.on_revoked();
     }
     if (!deliver(handler)) {
         stirred_ = true;

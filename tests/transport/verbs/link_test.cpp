@@ -155,21 +155,14 @@ TEST_CASE_METHOD(connected, "a frame overtakes a queue of reads") {
     a.link->shut();
 }
 
-TEST_CASE("read-only pages take no window, so only a peer with the key reads them") {
-    settings limits;
-    limits.key = GENERATE("", "a key that both sides have");
-    connected pair(nullptr, limits);
+TEST_CASE_METHOD(connected, "read-only pages can be a source") {
     void* const pages = mmap(nullptr, 8 * kib, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     bytes sink = pattern(8 * kib, 1);
-    const grant given = pair.b.let_read(pair.a, static_cast<std::byte*>(pages), sink.size());
-    REQUIRE(given.result ==
-            (limits.key.empty() ? grant::outcome::refused : grant::outcome::lasting));
-    if (!limits.key.empty()) {
-        pair.a.read({{sink.data(), address_of(pages), sink.size(),
-                      pair.a.expose(sink.data(), sink.size(), access::sink).local, given.key}});
-        pair.until([&] { return pair.a.reads_done == 1; });
-        CHECK((sink == bytes(8 * kib)));
-    }
+    a.read({{sink.data(), address_of(pages), sink.size(),
+             a.expose(sink.data(), sink.size(), access::sink).local,
+             b.expose(static_cast<std::byte*>(pages), sink.size(), access::source).remote}});
+    until([&] { return a.reads_done == 1; });
+    CHECK((sink == bytes(8 * kib)));
     munmap(pages, 8 * kib);
 }
 
@@ -180,8 +173,11 @@ TEST_CASE_METHOD(connected, "a refused read takes the link down and names the fi
     SECTION("past the end") {
         ++range.from;
     }
-    SECTION("with no key") {
-        range.remote_key = 0;
+    SECTION("from a sink") {
+        range.remote_key = b.expose(source.data(), source.size(), access::sink).remote;
+    }
+    SECTION("after deregistration") {
+        b.regions.clear();
     }
     a.read({range, range, range});
     until([&] { return a.down.has_value(); });
@@ -349,9 +345,9 @@ TEST_CASE("device memory is read and written directly, once the NIC is proved to
     std::byte* const to = sink.get() + 3;
     gpu.write(from, payload);
 
-    const auto remote = pair.b.let_read(pair.a, from, payload.size(), gpu.classify(from));
+    const auto remote = pair.b.expose(from, payload.size(), access::source, gpu.classify(from));
     const auto local = pair.a.expose(to, payload.size(), access::sink, gpu.classify(to));
-    pair.a.read({{to, address_of(from), payload.size(), local.local, remote.key}});
+    pair.a.read({{to, address_of(from), payload.size(), local.local, remote.remote}});
     pair.until([&] { return pair.a.reads_done == 1; });
     bytes landed(payload.size());
     gpu.read(to, landed);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <chrono>
-#include <cstdlib>
 #include <cstring>
 
 namespace millrace::test {
@@ -103,24 +102,6 @@ memory_keys link_end::expose(std::byte* data, std::size_t size, access rights,
     return regions.back()->keys;
 }
 
-grant link_end::let_read(link_end& reader, std::byte* data, std::size_t size,
-                         const memory_info& memory) {
-    const grant made =
-        link->let_read(expose(data, size, access::source, memory), {data, size}, false);
-    const std::size_t before = reader.frames.size();
-    drive({this, &reader}, [&] { return offer(bytes(1)); });
-    link->flush();
-    drive({this, &reader}, [&] { return reader.frames.size() > before; });
-    reader.frames.pop_back();
-    return made;
-}
-
-settings usual_limits() {
-    settings limits;
-    limits.key = secure_getenv("STRICT_VERBS_IWARP") != nullptr ? "a key that both sides have" : "";
-    return limits;
-}
-
 bool link_end::on_frame(frame_view frame) {
     if (down) {
         FAIL("a frame came after the link was down");
@@ -166,7 +147,7 @@ read_range whole(link_end& owner, bytes& from, link_end& reader, bytes& to) {
             .from = address_of(from.data()),
             .size = from.size(),
             .local_key = reader.expose(to.data(), to.size(), access::sink).local,
-            .remote_key = owner.let_read(reader, from.data(), from.size()).key};
+            .remote_key = owner.expose(from.data(), from.size(), access::source).remote};
 }
 
 rig::rig(device* gpu, const settings& limits) : io(std::make_unique<boost::asio::io_context>()) {

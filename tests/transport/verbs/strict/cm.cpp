@@ -394,9 +394,6 @@ void rdma_destroy_qp(rdma_cm_id* id) {
     ibv_qp* const qp = id->qp;
     demand(!own<connection_id>(id).accepted || own<connection_id>(id).disconnected,
            "both sides must call rdma_disconnect");
-    demand(std::ranges::none_of(fabric().windows,
-                                [&](auto& each) { return each.second.bound_to == qp; }),
-           "a queue pair was destroyed with a window bound to it");
     async_acked.wait(lock, [] { return fabric().unacked_async == 0; });
     own<nic>(qp->context).events.drop_if([&](auto& event) { return event.element.qp == qp; });
     // As on mlx5, completions that nobody has polled go with it.

@@ -59,13 +59,6 @@ struct region : ibv_mr {
     bool on_gpu = false;
 };
 
-/// Its index is the upper 24 bits of its keys.
-struct window : ibv_mw {
-    std::uint32_t key = 0;
-    ibv_qp* bound_to = nullptr;
-    ibv_mw_bind_info over{};
-};
-
 struct completion_channel : ibv_comp_channel {
     signalling_queue<ibv_cq*> events;
 };
@@ -135,7 +128,6 @@ struct fabric_state {
     std::deque<nic> nics;
     std::list<connection_id> ids;
     std::map<std::uint32_t, region> regions;
-    std::map<std::uint32_t, window> windows;
 
     std::size_t live = 0;
     counters counts;
@@ -144,9 +136,6 @@ struct fabric_state {
     bool held = false;
     bool held_until_armed = false;
     bool ready_to_use_lost = false;
-    bool gpu_window_full = false;
-    bool too_late_for_fork = false;
-    ibv_fork_status forks = IBV_FORK_UNNEEDED;
     std::size_t pinnable = std::numeric_limits<std::size_t>::max();
     std::optional<intrusion> intruder;
     std::array<std::function<void(std::vector<std::byte>&)>, 2> tamperers;
