@@ -70,7 +70,7 @@ private:
     }
 
     void dial() {
-        dialer_.emplace(services_, target_, std::bind_front(&connecting::on_dialled, this));
+        dialer_.emplace(services_, target_, key_, std::bind_front(&connecting::on_dialled, this));
     }
 
     void on_dialled(const error_code& ec, std::unique_ptr<handshake_channel> opened,
@@ -194,6 +194,7 @@ private:
             return;
         }
         dialer_.emplace(services_, parsed_address{transport::rdma, offered.host, offered.port},
+                        key_,
                         [this](const error_code& failure, std::unique_ptr<handshake_channel> opened,
                                const ip_address& /*peer*/) {
                             if (failure) {

@@ -7,9 +7,11 @@
 
 namespace millrace::detail {
 
-dialer::dialer(connector_services& services, parsed_address target, on_dialled then)
+dialer::dialer(connector_services& services, parsed_address target, std::string key,
+               on_dialled then)
     : services_(services),
       target_(std::move(target)),
+      key_(std::move(key)),
       then_(std::move(then)),
       next_step_(services.io),
       patience_(services.io) {
@@ -61,7 +63,7 @@ void dialer::try_next() {
 void dialer::dial_rdma() {
     error_code ignored;  // It is open already.
     rdma_attempt_ = services_.rdma(ignored)->connect(
-        current_.storage(), [this](const error_code& ec, std::unique_ptr<link> carrier) {
+        current_.storage(), key_, [this](const error_code& ec, std::unique_ptr<link> carrier) {
             if (ec) {
                 on_failure(ec);
             } else {

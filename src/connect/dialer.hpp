@@ -16,7 +16,7 @@ public:
     using on_dialled = std::function<void(const error_code&, std::unique_ptr<handshake_channel>,
                                           const ip_address&)>;
 
-    dialer(connector_services& services, parsed_address target, on_dialled then);
+    dialer(connector_services& services, parsed_address target, std::string key, on_dialled then);
 
 private:
     void find_addresses();
@@ -31,6 +31,7 @@ private:
 
     connector_services& services_;
     parsed_address target_;
+    std::string key_;
     on_dialled then_;
     std::deque<ip_address> untried_;
     ip_address current_;

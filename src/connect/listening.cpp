@@ -49,6 +49,7 @@ public:
     [[nodiscard]] std::string address() const override { return address_; }
 
     error_code open(std::string_view text, listener_terms terms) {
+        key_ = terms.key;
         error_code ec;
         const parsed_address address = parse_address(text, ec);
         offer_.forced = services_.forced_by(address, ec);
@@ -178,7 +179,7 @@ private:
 
     ip_address listen_rdma(const ip_address& address, error_code& ec,
                            rdma_network::on_accepted accepted) {
-        rdma_ = services_.rdma(ec)->listen(address.storage(), std::move(accepted), ec);
+        rdma_ = services_.rdma(ec)->listen(address.storage(), key_, std::move(accepted), ec);
         return ec ? address : ip_address(rdma_->local_address());
     }
 
@@ -236,6 +237,7 @@ private:
 
     connector_services& services_;
     std::string address_;
+    std::string key_;
     handshake::offer offer_;
     std::optional<lobby> lobby_;
     door tcp_;

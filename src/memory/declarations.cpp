@@ -52,4 +52,16 @@ std::shared_ptr<declaration> declaration_set::containing(interval range) const n
     return found != nullptr ? found->self : nullptr;
 }
 
+std::vector<std::shared_ptr<declaration>> declaration_set::eager() const {
+    std::vector<std::shared_ptr<declaration>> all;
+    const std::scoped_lock lock(mutex_);
+    static_cast<void>(tree_.overlapping(all_addresses, [&](const declaration& each) {
+        if (each.eager) {
+            all.push_back(each.self);
+        }
+        return false;
+    }));
+    return all;
+}
+
 }  // namespace millrace::detail

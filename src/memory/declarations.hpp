@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "memory/interval_tree.hpp"
 #include "memory/registration_cache.hpp"
@@ -13,6 +14,7 @@ namespace millrace::detail {
 struct declaration : declared_range, interval_node {
     bool eager = false;                  ///< Its whole registrations are never evicted.
     std::atomic<bool> in_pieces{false};  ///< Registering it whole has failed.
+    std::atomic<int> pinning{0};         ///< Threads that are to register it whole.
     std::atomic<bool> retracted{false};
     std::shared_ptr<declaration> self;  ///< The set's own reference.
 };
@@ -34,6 +36,8 @@ public:
     void close() noexcept;
 
     [[nodiscard]] std::shared_ptr<declaration> containing(interval range) const noexcept;
+
+    [[nodiscard]] std::vector<std::shared_ptr<declaration>> eager() const;
 
     [[nodiscard]] const std::atomic<bool>& empty() const noexcept { return empty_; }
 

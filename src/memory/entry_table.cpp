@@ -8,6 +8,7 @@ namespace millrace::detail {
 namespace {
 
 constexpr auto any_entry = [](const cache_entry&) { return true; };
+constexpr auto published = [](const cache_entry& entry) { return entry.region != nullptr; };
 
 tier tier_of(proof basis) noexcept {
     if (basis == proof::none) {
@@ -24,6 +25,10 @@ std::size_t host_bytes_of(const cache_entry& entry) noexcept {
     return on_host(entry.key.memory.kind) ? entry.footprint() : 0;
 }
 
+std::size_t device_bytes_of(const cache_entry& entry) noexcept {
+    return entry.footprint() - host_bytes_of(entry);
+}
+
 struct table_list {
     std::mutex mutex;
     std::vector<std::weak_ptr<entry_table>> tables;
@@ -36,6 +41,16 @@ table_list& all_tables() {
     [[maybe_unused]] static const int handled =
         pthread_atfork(nullptr, nullptr, [] { std::construct_at(list); });
     return *list;
+}
+
+template <class Action>
+void for_each_table(const Action& action) noexcept {
+    const std::scoped_lock listing(all_tables().mutex);
+    for (const std::weak_ptr<entry_table>& each : all_tables().tables) {
+        if (const std::shared_ptr<entry_table> table = each.lock()) {
+            action(*table);
+        }
+    }
 }
 
 }  // namespace
@@ -57,11 +72,13 @@ std::shared_ptr<entry_table> entry_table::create(limits most, waker& wake) {
     return table;
 }
 
-void entry_table::add_domain(std::shared_ptr<registrar> domain) {
+bool entry_table::add_domain(std::shared_ptr<registrar> domain) {
     const std::scoped_lock lock(mutex_);
-    if (std::ranges::find(domains_, domain) == domains_.end()) {
+    const bool is_new = std::ranges::find(domains_, domain) == domains_.end();
+    if (is_new) {
         domains_.push_back(std::move(domain));
     }
+    return is_new;
 }
 
 std::vector<std::shared_ptr<registrar>> entry_table::domains() const {
@@ -86,6 +103,7 @@ cache_entry* entry_table::search(proof basis, const entry_key& wanted) noexcept 
     return tree(basis).containing(wanted.range, [&](const cache_entry& entry) {
         return entry.region && entry.key.domain == wanted.domain &&
                allows(entry.key.rights, wanted.rights) &&
+               (!wanted.exact || wanted.range.contains(entry.span)) &&
                (basis != proof::buffer_id || entry.key.memory.buffer_id == wanted.memory.buffer_id);
     });
 }
@@ -99,11 +117,14 @@ pin entry_table::find(const entry_key& wanted, bool& in_doubt) noexcept {
     }
     if (entry != nullptr && entry->key.basis == proof::watched) {
         // The fence comes first: only then does the ring hold every change that matters.
-        const bool fenced = monitor_.load()->up_to_date();
-        if (catch_up()) {
-            entry = search(proof::watched, wanted);
+        const userfault::coverage watched = monitor_.load()->check(pages_of(wanted.range));
+        const bool changed = catch_up();
+        if (watched == userfault::coverage::partial) {
+            counts_.invalidations += drop(proof::watched, pages_of(wanted.range), published);
+            return {};
         }
-        in_doubt = entry != nullptr && !fenced;
+        entry = changed ? search(proof::watched, wanted) : entry;
+        in_doubt = entry != nullptr && watched == userfault::coverage::unknown;
     }
     if (entry == nullptr || in_doubt) {
         return {};
@@ -142,15 +163,18 @@ entry_draft entry_table::open(const entry_key& key, const declared_range* owner)
 }
 
 bool entry_table::admit(cache_entry& draft) noexcept {
-    const std::size_t bytes = host_bytes_of(draft);
-    if (bytes > limits_.host_bytes) {
+    const std::size_t host = host_bytes_of(draft);
+    const std::size_t device = device_bytes_of(draft);
+    if (host > limits_.host_bytes || device > limits_.device_bytes) {
         return false;
     }
     for (bool may_evict = true;;) {
         std::unique_lock lock(mutex_);
-        const bool short_of_bytes = admitted_.host_bytes + bytes > limits_.host_bytes;
+        const bool short_of_bytes = admitted_.host_bytes + host > limits_.host_bytes ||
+                                    admitted_.device_bytes + device > limits_.device_bytes;
         if (!short_of_bytes && admitted_.entries < limits_.entries) {
-            admitted_.host_bytes += bytes;
+            admitted_.host_bytes += host;
+            admitted_.device_bytes += device;
             ++admitted_.entries;
             draft.admitted = true;
             return true;
@@ -160,7 +184,8 @@ bool entry_table::admit(cache_entry& draft) noexcept {
             return false;
         }
         may_evict = evict(1, [&](const cache_entry& entry) {
-            return entry.admitted && (!short_of_bytes || host_bytes_of(entry) != 0);
+            return entry.admitted &&
+                   (!short_of_bytes || (host_bytes_of(entry) != 0) == (host != 0));
         });
     }
 }
@@ -205,6 +230,7 @@ void entry_table::unlist(cache_entry& entry) noexcept {
 void entry_table::forget(const cache_entry& entry) noexcept {
     if (entry.admitted) {
         admitted_.host_bytes -= host_bytes_of(entry);
+        admitted_.device_bytes -= device_bytes_of(entry);
         --admitted_.entries;
     }
 }
@@ -232,15 +258,19 @@ bool entry_table::catch_up() noexcept {
 }
 
 void entry_table::invalidate(interval range) noexcept {
-    const std::scoped_lock listing(all_tables().mutex);
-    for (const std::weak_ptr<entry_table>& each : all_tables().tables) {
-        if (const std::shared_ptr<entry_table> table = each.lock()) {
-            const std::scoped_lock lock(table->mutex_);
-            for (const proof basis : {proof::declared, proof::watched, proof::buffer_id}) {
-                table->counts_.invalidations += table->drop(basis, range, any_entry);
-            }
+    for_each_table([range](entry_table& table) {
+        const std::scoped_lock lock(table.mutex_);
+        for (const proof basis : {proof::declared, proof::watched, proof::buffer_id}) {
+            table.counts_.invalidations += table.drop(basis, range, any_entry);
         }
-    }
+    });
+}
+
+void entry_table::invalidate_watched(interval range) noexcept {
+    for_each_table([range](entry_table& table) {
+        const std::scoped_lock lock(table.mutex_);
+        table.counts_.invalidations += table.drop(proof::watched, range, published);
+    });
 }
 
 void entry_table::drop_owned_by(const declared_range& owner) noexcept {

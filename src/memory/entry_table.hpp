@@ -30,6 +30,7 @@ struct entry_key {
     access rights{};
     proof basis = proof::none;
     memory_info memory;
+    bool exact = false;  ///< No registration serves that reaches past the range.
 };
 
 struct use_order;
@@ -66,6 +67,7 @@ class entry_table final : change_listener {
 public:
     struct limits {
         std::size_t host_bytes = 0;
+        std::size_t device_bytes = 0;
         std::size_t entries = 0;
     };
 
@@ -81,7 +83,8 @@ public:
     entry_table& operator=(const entry_table&) = delete;
     ~entry_table() override { shut_down(); }
 
-    void add_domain(std::shared_ptr<registrar> domain);
+    /// Returns whether it is new.
+    bool add_domain(std::shared_ptr<registrar> domain);
     [[nodiscard]] std::vector<std::shared_ptr<registrar>> domains() const;
 
     /// Called at most once, before any watched entry is opened.
@@ -101,6 +104,10 @@ public:
 
     /// In every table of the process.
     static void invalidate(interval range) noexcept;
+
+    /// The same for what was pinned in a mapping that has been replaced without an event.
+    static void invalidate_watched(interval range) noexcept;
+
     void drop_owned_by(const declared_range& owner) noexcept;
 
     /// Drops the entries in `range` that belong to an allocation other than `current_id`'s.

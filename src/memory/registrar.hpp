@@ -24,7 +24,8 @@ constexpr bool allows(access granted, access wanted) noexcept {
 /// What a NIC calls a registered range. Addresses within it are the process's own.
 struct memory_keys {
     std::uint32_t local = 0;
-    std::uint32_t remote = 0;
+    std::uint32_t remote = 0;  ///< Zero unless it lets any peer read all of the range.
+    void* bindable = nullptr;  ///< The NIC's handle, if a link may grant parts of the range.
 };
 
 /// One registration with a NIC. Destroying it deregisters, which is slow.
@@ -48,6 +49,12 @@ public:
 
     /// False once the NIC is known not to reach this GPU, so that nobody need try. Fast.
     [[nodiscard]] virtual bool may_reach_device(int ordinal) const noexcept = 0;
+
+    /// False if peers could read such memory only by being able to read more than they may. Fast.
+    [[nodiscard]] virtual bool may_expose(memory_kind /*kind*/) const noexcept { return true; }
+
+    /// Whether a peer that may read part of a registration can read all of it.
+    [[nodiscard]] virtual bool exposes_whole_regions() const noexcept { return false; }
 };
 
 }  // namespace millrace::detail

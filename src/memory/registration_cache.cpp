@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "memory/background.hpp"
 #include "memory/declarations.hpp"
 #include "memory/entry_table.hpp"
 
@@ -17,13 +18,13 @@ namespace {
 /// Below this, copying is taken to be faster than registering and deregistering.
 constexpr std::size_t least_worth_one_use = 256 * kib;
 
-/// How long a lookup waits for other threads' unmaps before it does without the cache.
-constexpr std::chrono::milliseconds patience{2};
+/// What the cache holds of device memory is not given back by `cudaFree` until a sweep finds it.
+constexpr std::size_t most_cached_on_devices = 8 * gib;
 
 constexpr std::string_view unreachable_gpu = "the NIC cannot reach this GPU's memory";
 
 entry_table::limits cache_limits(const settings& given, std::size_t budget) noexcept {
-    return {given.cache_bytes.value_or(budget),
+    return {given.cache_bytes.value_or(budget), most_cached_on_devices,
             given.cache_entries.value_or(std::clamp<std::size_t>(budget / (16 * kib), 16, 32768))};
 }
 
@@ -59,9 +60,12 @@ struct registration_cache::state {
 
     [[nodiscard]] std::string_view why_never_pinned(const entry_key& wanted) const noexcept;
     int pin_everywhere(declaration& owner) const;
-    pin pin_declared(const entry_key& wanted, declaration& owner, int& failure) const;
+    void pin_in_background(registrar& domain,
+                           const std::vector<std::shared_ptr<declaration>>& owners);
+    pin pin_declared(const entry_key& wanted, const std::shared_ptr<declaration>& owner,
+                     std::string_view& why_not, int& failure);
     pin pin_whole(const entry_key& wanted, declaration& owner, int& failure) const;
-    pin pin_owned(const entry_key& key, declaration& owner, bool kept, int& failure) const;
+    entry_draft open_owned(const entry_key& key, declaration& owner, bool kept) const;
     pin pin_watched(entry_key key, std::string_view& why_not, int& failure) const;
     pin pin_allocation(entry_key key, std::string_view& why_not, int& failure) const;
     pin pin_cached(entry_draft draft, std::string_view& why_not, int& failure) const;
@@ -80,6 +84,7 @@ struct registration_cache::state {
     fallback_log& fallbacks;
     const std::shared_ptr<entry_table> table;
     declaration_set declarations;
+    background pinners;
     std::optional<std::chrono::steady_clock::time_point> next_ageing;
 
     std::once_flag monitor_started;
@@ -90,6 +95,7 @@ struct registration_cache::state {
 entry_key registration_cache::state::describe(registrar& domain, segment range, access rights,
                                               memory_kind kind) const {
     entry_key key{&domain, interval::of(range), rights, proof::watched, {.kind = kind}};
+    key.exact = rights == access::source && domain.exposes_whole_regions();
     // The application owns the pages behind `cudaHostRegister`, so they follow the host's rules.
     if (kind > memory_kind::host_registered) {
         key.memory = gpu != nullptr ? gpu->classify(range.data) : key.memory;
@@ -110,7 +116,7 @@ pin registration_cache::state::find_patiently(const entry_key& wanted, bool& in_
     };
     pin found = look();
     if (in_doubt) {
-        const auto deadline = std::chrono::steady_clock::now() + patience;
+        const auto deadline = std::chrono::steady_clock::now() + unmap_monitor::patience;
         while (in_doubt && std::chrono::steady_clock::now() < deadline) {
             std::this_thread::yield();
             found = look();
@@ -127,7 +133,7 @@ pin registration_cache::state::on_miss(const entry_key& wanted, bool in_doubt) {
     std::string_view why_not;
     pin made;
     if (const std::shared_ptr<declaration> owner = declarations.containing(wanted.range)) {
-        made = pin_declared(wanted, *owner, failure);
+        made = pin_declared(wanted, owner, why_not, failure);
     } else if (!caching) {
         why_not = "the registration cache is off";
     } else if (in_doubt) {
@@ -140,6 +146,11 @@ pin registration_cache::state::on_miss(const entry_key& wanted, bool in_doubt) {
         why_not = "the buffer is not within one CUDA allocation";
     }
     if (made) {
+        if (wanted.exact) {
+            fallbacks.note(
+                "registered range by range: this NIC does not check a memory window's bounds, and "
+                "there is no MILLRACE_KEY to trust peers by");
+        }
         return made;
     }
     return why_not.empty() ? copy_after(wanted, failure) : pin_once(wanted, why_not);
@@ -173,48 +184,81 @@ int registration_cache::state::pin_everywhere(declaration& owner) const {
                             owner.memory};
         int failure = 0;
         if (why_never_pinned(key).empty() && !pin_whole(key, owner, failure) && failure != EIO &&
-            failure != ENODEV && (on_host(key.memory.kind) || failure != EOPNOTSUPP)) {
+            failure != ENODEV && failure != EOPNOTSUPP) {
             return failure;
         }
     }
     return 0;
 }
 
-pin registration_cache::state::pin_declared(const entry_key& wanted, declaration& owner,
-                                            int& failure) const {
-    if (!owner.in_pieces && (owner.eager || owner.span.size() <= budget_for(owner.memory) / 2)) {
-        if (pin whole = pin_whole(wanted, owner, failure)) {
-            return whole;
+/// Meanwhile, and if that fails, transfers pin the pieces that they need.
+void registration_cache::state::pin_in_background(
+    registrar& domain, const std::vector<std::shared_ptr<declaration>>& owners) {
+    // Weak, so that what is retracted meanwhile is freed at once.
+    const std::vector<std::weak_ptr<declaration>> waiting(owners.begin(), owners.end());
+    const auto pin_all = [this, &domain, waiting] {
+        for (const std::weak_ptr<declaration>& each : waiting) {
+            if (const std::shared_ptr<declaration> owner = each.lock()) {
+                const entry_key key{&domain, owner->span, access::source, proof::declared,
+                                    owner->memory};
+                if (int failure = 0; !owner->retracted && why_never_pinned(key).empty() &&
+                                     !pin_whole(key, *owner, failure)) {
+                    owner->in_pieces = true;
+                }
+                --owner->pinning;
+            }
         }
-        owner.in_pieces = true;
+    };
+    std::ranges::for_each(owners, [](const auto& owner) { ++owner->pinning; });
+    if (!owners.empty() && !pinners.start(pin_all)) {
+        std::ranges::for_each(owners, [](const auto& owner) { --owner->pinning; });
     }
+}
+
+pin registration_cache::state::pin_declared(const entry_key& wanted,
+                                            const std::shared_ptr<declaration>& owner,
+                                            std::string_view& why_not, int& failure) {
     entry_key piece = wanted;
-    piece.range = pages_of(wanted.range).within(owner.span);
     piece.basis = proof::declared;
-    return pin_owned(piece, owner, false, failure);
+    if (wanted.exact) {
+        return pin_cached(open_owned(piece, *owner, false), why_not, failure);
+    }
+    const std::size_t size = owner->span.size();
+    if (!owner->in_pieces && owner->pinning == 0 &&
+        (owner->eager || size <= budget_for(owner->memory) / 2)) {
+        if (size > largest_pin) {
+            pin_in_background(*wanted.domain, {owner});
+        } else if (pin whole = pin_whole(wanted, *owner, failure)) {
+            return whole;
+        } else {
+            owner->in_pieces = true;
+        }
+    }
+    piece.range = pages_of(wanted.range).within(owner->span);
+    return complete(open_owned(piece, *owner, false), failure);
 }
 
 pin registration_cache::state::pin_whole(const entry_key& wanted, declaration& owner,
                                          int& failure) const {
     entry_key key{wanted.domain, owner.span, access::both, proof::declared, owner.memory};
-    pin whole = pin_owned(key, owner, owner.eager, failure);
+    pin whole = complete(open_owned(key, owner, owner.eager), failure);
     // Read-only memory can still be sent.
     if (!whole && failure == EFAULT && wanted.rights == access::source) {
         key.rights = access::source;
-        whole = pin_owned(key, owner, owner.eager, failure);
+        whole = complete(open_owned(key, owner, owner.eager), failure);
     }
     return whole;
 }
 
-pin registration_cache::state::pin_owned(const entry_key& key, declaration& owner, bool kept,
-                                         int& failure) const {
+entry_draft registration_cache::state::open_owned(const entry_key& key, declaration& owner,
+                                                  bool kept) const {
     entry_draft draft = table->open(key, &owner);
     draft->evictable = !kept;
     // Checked once the draft is listed, so that either this or `retract` drops it.
     if (owner.retracted) {
         table->drop_owned_by(owner);
     }
-    return complete(std::move(draft), failure);
+    return draft;
 }
 
 pin registration_cache::state::pin_watched(entry_key key, std::string_view& why_not,
@@ -226,19 +270,21 @@ pin registration_cache::state::pin_watched(entry_key key, std::string_view& why_
     }
     // Never a page more: Linux reports a discard before it happens, so a neighbour's page could be
     // pinned between the two and go stale unannounced.
-    key.range = pages_of(key.range);
+    const interval pages = pages_of(key.range);
+    key.range = key.exact ? key.range : pages;
     entry_draft draft = table->open(key);
-    why_not = changes->watch(key.range);
+    why_not = changes->watch(pages, entry_table::invalidate_watched);
     return why_not.empty() ? pin_cached(std::move(draft), why_not, failure) : pin{};
 }
 
 pin registration_cache::state::pin_allocation(entry_key key, std::string_view& why_not,
                                               int& failure) const {
     const interval allocation = allocation_of(key.memory);
-    const interval piece = pages_of(key.range).within(allocation);
+    const interval piece = key.exact ? key.range : pages_of(key.range).within(allocation);
     table->drop_other_allocations(allocation, key.memory.buffer_id);
     table->sweep(*gpu);
-    if (!on_host(key.memory.kind) && allocation.size() <= budget_for(key.memory) / 2) {
+    if (!on_host(key.memory.kind) && !key.exact &&
+        allocation.size() <= std::min(budget_for(key.memory), most_cached_on_devices) / 2) {
         key.range = allocation;
         pin whole = pin_cached(table->open(key), why_not, failure);
         if (whole || failure != ENOMEM || piece.contains(allocation)) {
@@ -341,7 +387,9 @@ void registration_cache::add_domain(std::shared_ptr<registrar> domain) {
             s.monitor = monitor;
         }
     });
-    state_->table->add_domain(std::move(domain));
+    if (state_->table->add_domain(domain)) {
+        state_->pin_in_background(*domain, state_->declarations.eager());
+    }
 }
 
 pin registration_cache::find(registrar& domain, segment range, access rights, memory_kind kind) {
@@ -434,8 +482,9 @@ void registration_cache::collect() noexcept {
 }
 
 void registration_cache::shut_down() noexcept {
-    state_->table->shut_down();
     state_->declarations.close();
+    state_->pinners.finish();
+    state_->table->shut_down();
 }
 
 void registration_cache::report(statistics& into) const {

@@ -83,7 +83,7 @@ public:
     ~registration_cache();
 
     /// Says that a link registers through `domain`, which is kept from now on. The first call
-    /// starts the unmap monitor. Slow the first time.
+    /// starts the unmap monitor, and is slow. Eager ranges are pinned there by another thread.
     void add_domain(std::shared_ptr<registrar> domain);
 
     /// A registration that covers `range` and is known to be current, or an empty pin. Fast.
@@ -97,9 +97,9 @@ public:
     /// The most that one `acquire` should ask for, so that several fit within the limits. Fast.
     [[nodiscard]] std::size_t largest_pin() const noexcept;
 
-    /// Starts the explicit tier for a range. With `eagerly` it is registered in every domain added
-    /// so far and a failure is an error; otherwise, and in later domains, on first use. Slow only
-    /// with `eagerly`.
+    /// Starts the explicit tier for a range. With `eagerly` it is registered in every domain, and a
+    /// failure in one that is there already is an error; otherwise on first use. Slow only with
+    /// `eagerly`.
     std::shared_ptr<const declared_range> declare(segment range,
                                                   std::shared_ptr<shared_block> block, bool eagerly,
                                                   error_code& ec);

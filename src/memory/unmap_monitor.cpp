@@ -19,7 +19,6 @@ namespace {
 
 std::mutex start_mutex;
 unmap_monitor* running = nullptr;
-std::atomic<bool> discarding{false};
 
 /// The monitor's thread outlives every context, so `dlclose` must leave its code mapped.
 void keep_library_loaded() noexcept {
@@ -47,10 +46,6 @@ unmap_monitor* unmap_monitor::get(std::string& why_not) {
         running = why_not.empty() ? monitor.release() : nullptr;
     }
     return running;
-}
-
-void unmap_monitor::discard_changes(bool discard) noexcept {
-    discarding = discard;
 }
 
 /// The child has no watches and no monitor thread, and its copy of the descriptor would act on the
@@ -106,7 +101,7 @@ void unmap_monitor::run() noexcept {
         // The read lets the unmapper go on and reuse the address, so lookups must know of it first.
         ++phase_;
         const int count = events_.read(changed);
-        for (int i = 0; i < count && !discarding; ++i) {
+        for (int i = 0; i < count; ++i) {
             record(changed[i]);
         }
         if (count < 0) {
@@ -128,18 +123,16 @@ void unmap_monitor::record(interval changed) noexcept {
     ++recorded_;
 }
 
-bool unmap_monitor::up_to_date() const noexcept {
-    if (stopped_ || !events_.fence()) {
-        return false;
-    }
+userfault::coverage unmap_monitor::check(interval pages) const noexcept {
+    const auto found = stopped_ ? userfault::coverage::unknown : events_.fence(pages);
     const std::uint64_t seen = phase_;
     for (int spins = 0; seen % 2 != 0 && phase_ == seen; ++spins) {
         if (spins == 100) {
-            return false;
+            return userfault::coverage::unknown;
         }
         cpu_relax();
     }
-    return true;
+    return found;
 }
 
 void unmap_monitor::await_recording() const noexcept {
@@ -153,7 +146,31 @@ void unmap_monitor::await_recording() const noexcept {
     }
 }
 
-std::string_view unmap_monitor::watch(interval pages) {
+userfault::coverage unmap_monitor::fence_patiently(interval pages) const noexcept {
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    for (;; std::this_thread::yield()) {
+        const userfault::coverage found = events_.fence(pages);
+        if (found != userfault::coverage::unknown || std::chrono::steady_clock::now() > deadline) {
+            return found;
+        }
+    }
+}
+
+/// False if it cannot tell.
+bool unmap_monitor::report_unwatched(interval run, void (*on_new)(interval)) const {
+    userfault::coverage found = userfault::coverage::partial;
+    while (run.size() != 0 && (found = fence_patiently(run)) == userfault::coverage::partial) {
+        const auto first = mappings_.around({run.begin, run.begin + 1});
+        const interval mapping = first ? first->span.within(run) : run;
+        if (mapping.end == run.end || fence_patiently(mapping) != userfault::coverage::whole) {
+            on_new(mapping);
+        }
+        run.begin = mapping.end;
+    }
+    return found != userfault::coverage::unknown;
+}
+
+std::string_view unmap_monitor::watch(interval pages, void (*on_new)(interval)) {
     if (stopped_) {
         return "the unmap monitor has stopped";
     }
@@ -166,6 +183,9 @@ std::string_view unmap_monitor::watch(interval pages) {
         }
         if (!run->private_anonymous) {
             return "shared and file-backed memory cannot be watched";
+        }
+        if (!report_unwatched(run->span, on_new)) {
+            return "other threads were unmapping memory";
         }
         if (!mappings_to_spare()) {
             return "watching more memory could use up vm.max_map_count";

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -30,17 +31,20 @@ public:
     /// How many changes a reader may fall behind before it is told that everything changed.
     static constexpr std::size_t history = 4096;
 
+    /// How long a caller waits for other threads' unmaps before it does without the cache.
+    static constexpr std::chrono::milliseconds patience{2};
+
     /// The process's monitor, started by the first call. Null, and the reason, if there is none.
     static unmap_monitor* get(std::string& why_not);
 
-    /// For the tests' control experiment: while set, changes are read and thrown away.
-    static void discard_changes(bool discard) noexcept;
+    /// Watches the whole of the mappings that hold `pages`. Returns why not, or nothing. It first
+    /// gives `on_new` each that is not watched yet, which may have replaced another without an
+    /// event.
+    [[nodiscard]] std::string_view watch(interval pages, void (*on_new)(interval));
 
-    /// Watches the whole of the mappings that hold `pages`. Returns why not, or nothing.
-    [[nodiscard]] std::string_view watch(interval pages);
-
-    /// True only if every change that began before this call is recorded. One system call.
-    [[nodiscard]] bool up_to_date() const noexcept;
+    /// `whole` only if `pages` are watched and every change that began before this call is
+    /// recorded.
+    [[nodiscard]] userfault::coverage check(interval pages) const noexcept;
 
     /// Waits until the changes whose system calls have returned are recorded.
     void await_recording() const noexcept;
@@ -82,6 +86,8 @@ private:
     std::string start();
     void run() noexcept;
     void record(interval changed) noexcept;
+    [[nodiscard]] userfault::coverage fence_patiently(interval pages) const noexcept;
+    bool report_unwatched(interval run, void (*on_new)(interval)) const;
     bool mappings_to_spare();
 
     userfault events_;

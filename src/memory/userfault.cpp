@@ -76,11 +76,22 @@ int userfault::watch(interval pages) const noexcept {
     return ioctl(fd_.get(), UFFDIO_REGISTER, &request) == 0 ? 0 : errno;
 }
 
-bool userfault::fence() const noexcept {
-    // Linux answers EAGAIN while a change is in flight, before it finds fault with the empty range.
-    // It does not promise that order, hence the self-test.
-    uffdio_writeprotect nothing{};
-    return ioctl(fd_.get(), UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EINVAL;
+// Linux answers EAGAIN while a change is in flight, then ENOENT unless one watched mapping holds
+// the range, and only then EINVAL, because anonymous memory has no minor faults to continue from.
+// It does not promise that order, hence the self-test.
+userfault::coverage userfault::fence(interval pages) const noexcept {
+    uffdio_continue request{};
+    request.range = {pages.begin, pages.size()};
+    const int answer = ioctl(fd_.get(), UFFDIO_CONTINUE, &request) == 0 ? 0 : errno;
+    if (answer != ENOENT) {
+        return answer == EINVAL ? coverage::whole : coverage::unknown;
+    }
+    if (pages.size() == page_size()) {
+        return coverage::partial;
+    }
+    const std::uintptr_t middle = pages.begin + round_down(pages.size() / 2, page_size());
+    const coverage lower = fence({pages.begin, middle});
+    return lower == coverage::whole ? fence({middle, pages.end}) : lower;
 }
 
 bool userfault::wait(int milliseconds) const noexcept {
@@ -99,7 +110,7 @@ int userfault::read(std::span<interval, batch_size> changed) const noexcept {
     return static_cast<int>(count);
 }
 
-/// Holds the event of one unmap unread: the fence must be shut then, and open before and after.
+/// The fence must tell watched from unwatched, and be shut while the event of an unmap is unread.
 bool userfault::passes_self_test() {
     void* page =
         mmap(nullptr, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -107,7 +118,8 @@ bool userfault::passes_self_test() {
         return false;
     }
     const interval probe{address_of(page), address_of(page) + page_size()};
-    const bool open_before = watch(probe) == 0 && fence();
+    const bool open_before =
+        fence(probe) == coverage::partial && watch(probe) == 0 && fence(probe) == coverage::whole;
     std::atomic<bool> unmapped{false};
     std::thread unmapper([&] {
         munmap(page, probe.size());
@@ -115,14 +127,14 @@ bool userfault::passes_self_test() {
     });
     while (!unmapped && !wait(1)) {
     }
-    const bool shut_meanwhile = !fence() && !unmapped;
+    const bool shut_meanwhile = fence(probe) == coverage::unknown && !unmapped;
     std::array<interval, batch_size> changed{};
     const bool reported = read(changed) == 1 && changed[0].contains(probe);
     if (!reported) {
         close();  // Lets the unmapper go.
     }
     unmapper.join();
-    return open_before && shut_meanwhile && reported && fence();
+    return open_before && shut_meanwhile && reported && fence(probe) == coverage::partial;
 }
 
 }  // namespace millrace::detail

@@ -26,8 +26,15 @@ public:
     /// Asks for events about whole pages. Returns an errno, or zero.
     [[nodiscard]] int watch(interval pages) const noexcept;
 
-    /// True only if every unmap or move of watched memory that has begun has had its event read.
-    [[nodiscard]] bool fence() const noexcept;
+    enum class coverage : std::uint8_t {
+        whole,    ///< And every unmap or move of watched memory that has begun has had its event
+                  ///< read.
+        partial,  ///< Some of the pages are in a mapping that is not watched.
+        unknown,  ///< Watched memory is being changed.
+    };
+
+    /// Asks whether whole pages are watched. One system call where they are in one mapping.
+    [[nodiscard]] coverage fence(interval pages) const noexcept;
 
     /// Whether an event can be read, or the descriptor has failed. -1 waits for ever.
     [[nodiscard]] bool wait(int milliseconds) const noexcept;

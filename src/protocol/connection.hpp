@@ -224,6 +224,7 @@ private:
 
     bool on_frame(frame_view frame) override;
     void on_stream_sent() override;
+    void on_revoked() override { out.on_revoked(); }
     void on_stream_received() override;
     void on_link_down(const error_code& ec) override;
 

@@ -9,6 +9,7 @@ namespace millrace::detail {
 
 buffer_shape outbound::shape_to_lend() {
     buffer_shape data = shape();
+    data.nic_reaches = data.nic_reaches && may_expose(data.kind);
     if (on_host(data.kind) || !peer_->traits().maps) {
         return data;
     }
@@ -52,7 +53,7 @@ transfer::pinning outbound::locate_on_device(const extent& part, wire::place& wh
     return peer_->loans.lend(*memory) ? pinning::held : pinning::later;
 }
 
-void outbound::on_ending() noexcept {
+void outbound::end_local_loan() noexcept {
     if (local_loan_ != 0 && !local_loan::close(local_loan_, engine_.wake)) {
         ++busy_;
         engine_.await_waking(*this);

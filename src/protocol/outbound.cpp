@@ -64,16 +64,19 @@ std::uint8_t outbound::offer_whole(wire::place& where) {
         return 0;
     }
     where = {address_of(all.data), all.size, 0};
-    if (link.domain) {
-        if (whole_.empty()) {
-            pin held = engine_.cache.find(*link.domain, all.range(), access::source, all.kind);
-            if (!held) {
-                return 0;  // It is registered if it matches, so that waiting pins nothing.
-            }
-            send_.done.result.path.tier = held.tier();
-            whole_.add(std::move(held));
+    if (whole_place_) {
+        where = *whole_place_;
+    } else if (link.domain) {
+        // Otherwise it is registered if it matches, so that waiting pins nothing.
+        pin held = all.size <= grant::largest && may_expose(all.kind)
+                       ? engine_.cache.find(*link.domain, all.range(), access::source, all.kind)
+                       : pin{};
+        if (!held || let_read(held, whole_grant_, where) != pinning::held) {
+            return 0;
         }
-        where.key = whole_.covering(all.range())->keys().remote;
+        send_.done.result.path.tier = held.tier();
+        whole_.add(std::move(held));
+        whole_place_ = where;
     }
     return wire::reach::read;
 }
@@ -96,7 +99,7 @@ void outbound::on_taken(const wire::control& frame) {
     if (taken == pieces_.end()) {
         peer_->violation("it gave back a piece that was not offered");
     } else {
-        pieces_.erase(taken);
+        release(taken);
     }
 }
 
@@ -158,8 +161,8 @@ bool outbound::supply_next(range& wanted, std::size_t& budget) {
     return send_bytes(wanted, nullptr, budget);
 }
 
-/// Finds the place of `part`, which it may shorten.
-transfer::pinning outbound::locate(extent& part, std::uint8_t reach, pin_set& pins,
+/// Finds the place of `part`, which it may shorten unless it must be `in_one`.
+transfer::pinning outbound::locate(extent& part, std::uint8_t reach, piece& in, bool in_one,
                                    wire::place& where) {
     pinning state = pinning::held;
     where = {address_of(part.data), part.size, 0};
@@ -173,9 +176,21 @@ transfer::pinning outbound::locate(extent& part, std::uint8_t reach, pin_set& pi
             where = {where.address - address_of(block->data()), part.size, block->id()};
         }
     } else if (peer_->traits().domain) {
-        state = pin_next(pins, part, access::source, peer_->out.pinned_bytes);
+        if (!may_expose(part.kind)) {
+            return pinning::refused;
+        }
+        part.size = std::min(part.size, grant::largest);
+        const tier before = send_.done.result.path.tier;
+        state = pin_next(in.pins, part, access::source, peer_->out.pinned_bytes);
+        if (state == pinning::held && in_one && part.size != where.size) {
+            return pinning::refused;
+        }
         if (state == pinning::held) {
-            where = {where.address, part.size, pins.covering(part.range())->keys().remote};
+            where.size = part.size;
+            state = let_read(*in.pins.covering(part.range()), in.grants, where);
+        }
+        if (state == pinning::refused) {
+            send_.done.result.path.tier = before;
         }
     }
     return state;
@@ -198,7 +213,7 @@ bool outbound::offer_in_place(range& wanted, std::uint8_t reach) {
     while (size < wanted.size && places.size() < most && !offered.pins.full()) {
         part = send_.buffer.at(wanted.offset + size, wanted.size - size);
         wire::place where;
-        state = locate(part, reach, offered.pins, where);
+        state = locate(part, reach, offered, false, where);
         if (state != pinning::held ||
             (reach == wire::reach::mapping && size != 0 && where.key != places.back().key)) {
             break;
@@ -235,7 +250,7 @@ bool outbound::offer_in_place(range& wanted, std::uint8_t reach) {
         wanted.size -= size;
     }
     if (!sent || offered.pins.empty()) {
-        pieces_.pop_back();
+        release(std::prev(pieces_.end()));
     }
     return sent;
 }
@@ -291,8 +306,10 @@ bool outbound::supply_staged(piece& staged, std::size_t& budget) {
     const std::uint8_t reach = way == supply::mapping ? wire::reach::mapping : wire::reach::read;
     extent part = staged.chunk.first(rest.size);
     wire::place where;
-    const pinning state = locate(part, reach, staged.pins, where);
-    if (state != pinning::held || part.size != rest.size) {
+    if (peer_->reserve(sizeof(wire::control) + sizeof where) == nullptr) {
+        return false;  // Asked first, so that nothing is granted in vain.
+    }
+    if (const pinning state = locate(part, reach, staged, true, where); state != pinning::held) {
         if (state != pinning::later) {
             rest.reach &= static_cast<std::uint8_t>(~reach);
         }

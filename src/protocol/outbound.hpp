@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "protocol/device_loans.hpp"
+#include "protocol/grant_set.hpp"
 #include "protocol/staging.hpp"
 #include "protocol/transfer.hpp"
 
@@ -39,6 +40,9 @@ public:
     /// The link has finished with this message's stream, or has been shut.
     void on_stream_ended() noexcept;
 
+    /// The peer can no longer read through `grants`.
+    void on_revoked(grant_set& grants) noexcept;
+
     /// Supplies what it can, copying no more than `budget` bytes, which it reduces.
     outcome advance(std::size_t& budget);
 
@@ -52,9 +56,10 @@ private:
 
     /// Part of the message that holds a chunk or registrations until the receiver has it.
     struct piece final : gpu_step {
-        enum class stage : std::uint8_t { filling, filled, streaming, offered };
+        enum class stage : std::uint8_t { filling, filled, streaming, offered, taken };
 
-        piece(outbound& of, const range& covers) noexcept : gpu_step(of), rest(covers) {}
+        piece(outbound& of, const range& covers) noexcept
+            : gpu_step(of), rest(covers), grants(of) {}
         void on_finished() override;
 
         range rest;  ///< Still to be supplied; once offered, what was.
@@ -63,7 +68,10 @@ private:
         staging_pool::chunk chunk;
         std::shared_ptr<const relay_chunk> relay;  ///< In place of a chunk.
         pin_set pins;
+        grant_set grants;
     };
+
+    using piece_list = std::list<piece, block_allocator<piece>>;
 
     struct download_step final : gpu_step {
         using gpu_step::gpu_step;
@@ -81,9 +89,17 @@ private:
     bool send_bytes(range& wanted, piece* staged, std::size_t& budget);
 
     bool supply_staged(piece& staged, std::size_t& budget);
-    pinning locate(extent& part, std::uint8_t reach, pin_set& pins, wire::place& where);
+    pinning locate(extent& part, std::uint8_t reach, piece& in, bool in_one, wire::place& where);
     bool send_offer(wire::control header, std::span<const wire::place> places);
     void join_line();
+
+    // In outbound_grants.cpp.
+    bool may_expose(memory_kind kind);
+    void note_unexposed();
+    pinning let_read(const pin& held, grant_set& grants, wire::place& where);
+    bool revoke(grant_set& grants) noexcept;
+    void release(piece_list::iterator done) noexcept;
+    void on_ending() noexcept override;
 
     // In device_paths.cpp.
     buffer_shape shape_to_lend();
@@ -91,13 +107,15 @@ private:
     pinning locate_on_device(const extent& part, wire::place& where);
     bool relay(range& wanted);
     bool offer_relayed(piece& relayed);
-    void on_ending() noexcept override;
+    void end_local_loan() noexcept;
     void on_woken() noexcept override;
 
     send_operation& send_;
     std::list<range, block_allocator<range>> wanted_;
-    std::list<piece, block_allocator<piece>> pieces_;
+    piece_list pieces_;
     pin_set whole_;
+    grant_set whole_grant_{*this};
+    std::optional<wire::place> whole_place_;
     export_pointer export_;  ///< The last one used, unless a registration has it.
     std::uint64_t local_loan_ = 0;
     download_step download_{*this};

@@ -242,6 +242,18 @@ void outbox::on_stream_sent() noexcept {
     }
 }
 
+void outbox::revoke(grant_set& grants) noexcept {
+    lapsing_.push_back(grants);
+    peer_.touch();
+    peer_.carrier().revoke(grants.windows);
+}
+
+void outbox::on_revoked() noexcept {
+    grant_set& oldest = lapsing_.front();
+    oldest.unlink();
+    oldest.owner.on_revoked(oldest);
+}
+
 void outbox::on_control(const wire::control& frame) {
     if (frame.kind == wire::type::credit) {
         on_credit(frame);
@@ -315,6 +327,9 @@ void outbox::fail_queued(const error_code& why) noexcept {
 
 void outbox::fail_all(const error_code& why) noexcept {
     on_stream_sent();
+    while (!lapsing_.empty()) {
+        on_revoked();
+    }
     for (send_operation* send : announced_) {
         if (send != nullptr) {
             conclude(*send, why);

@@ -3,6 +3,7 @@
 #include <array>
 #include <vector>
 
+#include "protocol/grant_set.hpp"
 #include "protocol/operation.hpp"
 #include "protocol/wire.hpp"
 
@@ -37,6 +38,7 @@ public:
 
     void on_control(const wire::control& frame);
     void on_stream_sent() noexcept;
+    void on_revoked() noexcept;
 
     /// Fails the sends that the peer has not heard of.
     void fail_queued(const error_code& why) noexcept;
@@ -45,7 +47,9 @@ public:
     void fail_all(const error_code& why) noexcept;
 
     [[nodiscard]] bool queue_empty() const noexcept { return queue_.empty(); }
-    [[nodiscard]] bool idle() const noexcept { return queue_.empty() && open_ == 0; }
+    [[nodiscard]] bool idle() const noexcept {
+        return queue_.empty() && open_ == 0 && lapsing_.empty();
+    }
 
     /// Whether the first in the queue waits for the peer to match earlier ones.
     [[nodiscard]] bool jammed() const noexcept { return jammed_; }
@@ -53,6 +57,7 @@ public:
     // For `outbound`.
     void line_up(transfer& supplier, std::size_t size) noexcept;
     bool stream(outbound& supplier, const wire::control& header, segments payload);
+    void revoke(grant_set& grants) noexcept;
     std::size_t chunks_held = 0;
     std::size_t pinned_bytes = 0;
     std::size_t downloaded_bytes = 0;
@@ -96,6 +101,7 @@ private:
     /// Messages with data to supply: small ones, which go first, and large ones.
     std::array<intrusive_list<transfer, in_line>, 2> lines_;
     outbound* streaming_ = nullptr;
+    intrusive_list<grant_set> lapsing_;  ///< In the order in which the link was told.
 };
 
 }  // namespace millrace::detail

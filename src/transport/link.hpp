@@ -41,6 +41,23 @@ struct read_range {
     std::uint32_t remote_key = 0;
 };
 
+/// The peer's leave to read a range of registered memory.
+struct grant {
+    enum class outcome : std::uint8_t {
+        lasting,    ///< It ends with the registration.
+        revocable,  ///< It covers only that range and this link, until `window` is revoked.
+        later,      ///< Ask again after a `poll` has made room.
+        refused,
+    };
+
+    /// The longest range, which every NIC can bind.
+    static constexpr std::size_t largest = std::size_t{1} << 30U;
+
+    outcome result = outcome::refused;
+    std::uint16_t window = 0;
+    std::uint32_t key = 0;
+};
+
 /// Told when a read has ended.
 class read_job {
 public:
@@ -63,6 +80,9 @@ public:
 
     virtual void on_stream_sent() {}
     virtual void on_stream_received() {}
+
+    /// The oldest `revoke` that has not been answered has taken effect.
+    virtual void on_revoked() {}
 
     /// The link is over, and every whole frame that arrived has been delivered. `ec` explains, as
     /// `error::peer_lost` (for any hang-up) or `error::protocol_violation`. Only `shut` follows.
@@ -136,6 +156,16 @@ public:
     /// need not outlive the call.
     virtual void read(std::span<const read_range> /*ranges*/,
                       const std::shared_ptr<shared_block>& /*block*/, read_job& /*job*/) {}
+
+    /// If the link has a `domain`: lets the peer read `range`, of a registration with `keys`, by
+    /// the time a frame committed after this arrives. One that may be held `for_long` is given only
+    /// while there are plenty, so that it keeps no other waiting.
+    virtual grant let_read(const memory_keys& keys, segment /*range*/, bool /*for_long*/) {
+        return {.result = grant::outcome::lasting, .key = keys.remote};
+    }
+
+    /// Ends one or more grants. Their registrations must last until `on_revoked` or `shut`.
+    virtual void revoke(std::span<const std::uint16_t> /*windows*/) noexcept {}
 
     /// If the link `streams`: sends `frame` and, right behind it, the bytes of `payload`, which
     /// are read in place until `on_stream_sent`. Frames may be committed meanwhile, and follow.

@@ -73,15 +73,15 @@ public:
 
     std::vector<sockaddr_storage> addresses() override { return {port_address(0).storage()}; }
 
-    std::unique_ptr<rdma_activity> listen(const sockaddr_storage& /*address*/, on_accepted accepted,
-                                          error_code& ec) override {
+    std::unique_ptr<rdma_activity> listen(const sockaddr_storage& /*address*/, std::string /*key*/,
+                                          on_accepted accepted, error_code& ec) override {
         static std::uint16_t last_port = 0;
         listeners[++last_port] = std::move(accepted);
         ec.clear();
         return std::make_unique<activity>(io_, last_port);
     }
 
-    std::unique_ptr<rdma_activity> connect(const sockaddr_storage& address,
+    std::unique_ptr<rdma_activity> connect(const sockaddr_storage& address, std::string /*key*/,
                                            on_connected connected) override {
         auto attempt = std::make_unique<activity>(io_, 0);
         if (simulated_fabric != fabric::hanging) {

@@ -26,6 +26,7 @@ public:
     std::function<int(const request&)> refuse;  ///< An errno, or zero.
     std::function<void()> on_deregister;
     bool reaches_device = true;
+    bool loose_windows = false;
 
     std::unique_ptr<detail::memory_region> register_range(detail::segment range,
                                                           detail::access rights,
@@ -49,6 +50,8 @@ public:
     [[nodiscard]] bool may_reach_device(int /*ordinal*/) const noexcept override {
         return reaches_device;
     }
+
+    [[nodiscard]] bool exposes_whole_regions() const noexcept override { return loose_windows; }
 
     [[nodiscard]] std::uint32_t made() const { return made_; }
 

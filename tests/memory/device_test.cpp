@@ -93,6 +93,19 @@ TEST_CASE("device memory is registered by allocation where that fits the GPU's w
     }
 }
 
+TEST_CASE("the cache holds at most 8 GiB of device memory, however wide the GPU's window",
+          "[plain]") {
+    simulated_device gpu(16 * gib);
+    gpu.set_nic_window(128 * gib);
+    cache_rig rig({}, &gpu);
+    std::vector<std::shared_ptr<std::byte>> buffers(5);
+    for (auto& buffer : buffers) {
+        buffer = gpu.make(memory_kind::device, 3 * gib);
+        REQUIRE(rig.use({buffer.get(), kib}, source, memory_kind::device).tier() == tier::cached);
+    }
+    CHECK(rig.counts().pinned_bytes == 6 * gib);
+}
+
 TEST_CASE("a piece is registered when the NIC has no room for the whole allocation", "[plain]") {
     simulated_device gpu;
     cache_rig rig({}, &gpu);

@@ -4,6 +4,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/shm.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -38,7 +39,7 @@ unmap_monitor& the_monitor() {
 class monitor_stall final : detail::change_listener {
 public:
     monitor_stall() {
-        must(the_monitor().watch(interval::of(bait_.all())).empty(), "watch");
+        must(the_monitor().watch(interval::of(bait_.all()), [](interval) {}).empty(), "watch");
         the_monitor().subscribe(*this);
     }
     monitor_stall(const monitor_stall&) = delete;
@@ -323,6 +324,33 @@ TEST_CASE("where userfaultfd is denied, everything works uncached and says why",
     rig.declare(memory.all(), true);
     CHECK(rig.find(memory.all()).tier() == tier::registered);
     CHECK(monitor_threads().empty());
+}
+
+TEST_CASE("a mapping that replaced another without an event does not revive its entries",
+          "[watch]") {
+    skip_without_monitor();
+    cache_rig rig;
+    const mapped_memory memory(mib);
+    REQUIRE(rig.use(memory.pages(0, 8)).tier() == tier::cached);
+    const int id = shmget(IPC_PRIVATE, mib, 0600);
+    must(shmat(id, memory.data(), SHM_REMAP) == memory.data(), "shmat");
+    shmctl(id, IPC_RMID, nullptr);
+    must(shmdt(memory.data()) == 0, "shmdt");
+    must(mmap(memory.data(), mib, read_write, private_anonymous | MAP_FIXED_NOREPLACE, -1, 0) ==
+             memory.data(),
+         "mmap");
+    // This has the new mapping watched, after which the fence cannot tell it from the old.
+    REQUIRE(rig.use(memory.pages(100, 8)).tier() == tier::cached);
+    CHECK(!rig.find(memory.pages(0, 8)));
+}
+
+TEST_CASE("a buffer across several mappings is a hit", "[watch]") {
+    skip_without_monitor();
+    cache_rig rig;
+    const mapped_memory memory(mib);
+    REQUIRE(rig.use(memory.all()).tier() == tier::cached);
+    must(mprotect(memory.pages(37).data, 3 * page_size(), PROT_READ) == 0, "mprotect");
+    CHECK(rig.find(memory.all()));
 }
 
 TEST_CASE("watching stops before it uses up the application's mappings", "[mappings]") {

@@ -183,11 +183,8 @@ const std::array ways{
             kill(child, SIGKILL);
             waitpid(child, nullptr, 0);
         }},
-    way{"shmat with SHM_REMAP, then invalidate", private_anonymous, effect::unreported,
-        [](const target& t) {
-            attach_segment(t.pages, SHM_REMAP);
-            t.uses.probe.invalidate(t.pages);
-        }},
+    way{"shmat with SHM_REMAP", private_anonymous, effect::unreported,
+        [](const target& t) { attach_segment(t.pages, SHM_REMAP); }},
     way{"guard pages, then invalidate", private_anonymous, effect::unreported,
         [](const target& t) {
             t.uses.result.supported =
@@ -327,6 +324,25 @@ change_result discard_under_another_userfaultfd(transfer_probe& probe) {
     return uses.result;
 }
 
+/// Keeps every buffer that it has seen registered.
+class vouching_probe final : public transfer_probe {
+public:
+    explicit vouching_probe(transfer_probe& real) : real_(real) {}
+
+    outcome transfer(segment buffer) override {
+        if (std::shared_ptr<const void>& held = held_[buffer.data]; !held) {
+            held = vouch_for(buffer);
+        }
+        return real_.transfer(buffer);
+    }
+    void invalidate(segment range) override { real_.invalidate(range); }
+    std::shared_ptr<const void> vouch_for(segment range) override { return real_.vouch_for(range); }
+
+private:
+    transfer_probe& real_;
+    std::map<std::byte*, std::shared_ptr<const void>> held_;
+};
+
 /// Unmaps that UCX's hooks have seen.
 std::atomic<std::size_t> hooked_unmaps{0};
 
@@ -420,16 +436,11 @@ void check_every_change(transfer_probe& probe, variants wanted) {
 
 void check_control_goes_stale(transfer_probe& probe, variants wanted) {
     prepare_allocator();
-    struct deafness {
-        deafness() { unmap_monitor::discard_changes(true); }
-        deafness(const deafness&) = delete;
-        deafness& operator=(const deafness&) = delete;
-        ~deafness() { unmap_monitor::discard_changes(false); }
-    } const while_this_lives;
     std::size_t stale = 0;
     for (const page_change& change : page_changes(wanted)) {
         INFO(change.name);
-        const change_result result = change.run(probe);
+        vouching_probe careless(probe);
+        const change_result result = change.run(careless);
         if (result.needs_event && result.supported) {
             CHECK(result.wrong > 0);
             ++stale;

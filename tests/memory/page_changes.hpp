@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <millrace/detail/segment.hpp>
 #include <millrace/status.hpp>
 #include <string>
@@ -26,6 +27,9 @@ public:
     /// Transfers bytes that no recent transfer carried. From any thread, but one at a time.
     virtual outcome transfer(detail::segment buffer) = 0;
     virtual void invalidate(detail::segment range) = 0;
+
+    /// Registers `range` explicitly, while the result lives.
+    virtual std::shared_ptr<const void> vouch_for(detail::segment range) = 0;
 };
 
 /// What became of the transfers around one change of pages.
@@ -56,8 +60,8 @@ change_result race_for_address(transfer_probe& probe, int rounds);
 /// Runs every change and asserts that every transfer is right, in the tier that its memory allows.
 void check_every_change(transfer_probe& probe, variants wanted = variants::all);
 
-/// The control: with the monitor's events thrown away, asserts that the same changes give wrong
-/// bytes.
+/// The control: where the application vouches for its buffers and then changes their pages, asserts
+/// that the probe sees wrong bytes.
 void check_control_goes_stale(transfer_probe& probe, variants wanted = variants::all);
 
 }  // namespace millrace::test

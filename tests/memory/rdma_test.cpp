@@ -30,8 +30,13 @@ bool names_the_limit(const error_code& ec) {
     return ec.message().find("RLIMIT_MEMLOCK") != std::string::npos;
 }
 
-options small_eager_limit() {
+enum class peer : std::uint8_t { stranger, trusted };
+
+options small_eager_limit(peer who) {
     options given;
+    if (who == peer::trusted) {
+        given.key = "a key that both sides have";
+    }
     given.eager_limit = kib;
     return given;
 }
@@ -39,8 +44,12 @@ options small_eager_limit() {
 /// The context under test, and a peer whose memory never changes.
 class connection final : public transfer_probe {
 public:
-    explicit connection(detail::access role, std::size_t largest = 2 * probe_size)
-        : role_(role), fixed_(peer_.allocate(largest)) {}
+    explicit connection(detail::access role, std::size_t largest = 2 * probe_size,
+                        peer who = peer::stranger)
+        : subject(small_eager_limit(who)),
+          peer_(small_eager_limit(who)),
+          role_(role),
+          fixed_(peer_.allocate(largest)) {}
 
     error_code connect() {
         error_code ec;
@@ -76,6 +85,10 @@ public:
 
     void invalidate(segment range) override { subject.invalidate(buffer_of(range)); }
 
+    std::shared_ptr<const void> vouch_for(segment range) override {
+        return std::make_shared<registration>(subject.register_memory(buffer_of(range)));
+    }
+
     /// Sends `buffer` to the peer, and calls `done` on a thread of the system executor.
     template <class Handler>
     void send_then(segment buffer, Handler done) {
@@ -83,10 +96,10 @@ public:
         far_.receive(1, fixed_.buffer(), patiently);
     }
 
-    context subject{small_eager_limit()};
+    context subject;
 
 private:
-    context peer_{small_eager_limit()};
+    context peer_;
     detail::access role_;
     allocation fixed_;
     endpoint near_;
@@ -115,7 +128,7 @@ TEST_CASE("the next transfer is right after every way of changing pages", "[.cha
     check_every_change(both);
 }
 
-TEST_CASE("a NIC delivers stale bytes when the monitor's events are thrown away", "[.changes]") {
+TEST_CASE("a NIC delivers stale bytes when the pages under a registration change", "[.changes]") {
     connection both(GENERATE(source, sink));
     connect(both);
     check_control_goes_stale(both);
@@ -133,7 +146,7 @@ TEST_CASE("memory that was sent before it was ever written is sent with what is 
 
 TEST_CASE("a buffer transferred a thousand times, whole or in chunks, is registered once",
           "[rdma]") {
-    connection both(source);
+    connection both(source, probe_size, peer::trusted);
     connect(both);
     const mapped_memory memory(32 * kib);
     for (std::size_t i = 0; i < 1100; ++i) {
@@ -196,8 +209,10 @@ TEST_CASE("a completion handler may free the buffer, while another thread frees 
     CHECK(both.subject.statistics().invalidations >= 10);
 }
 
-TEST_CASE("read-only memory can be registered and sent", "[rdma]") {
-    connection both(source);
+TEST_CASE("read-only memory can be registered, and is read in place by a peer with the key",
+          "[rdma]") {
+    const peer who = GENERATE(peer::stranger, peer::trusted);
+    connection both(source, probe_size, who);
     connect(both);
     const mapped_memory memory(probe_size);
     std::memset(memory.data(), 9, probe_size);
@@ -205,7 +220,7 @@ TEST_CASE("read-only memory can be registered and sent", "[rdma]") {
     const registration held = both.subject.register_memory(buffer_of(memory.all()));
     const auto done = both.carry(memory.all(), 9);
     CHECK(done.right);
-    CHECK(done.tier == tier::registered);
+    CHECK(done.tier == (who == peer::trusted ? tier::registered : tier::none));
 }
 
 TEST_CASE("a message larger than the memlock limit arrives, though it cannot be registered",

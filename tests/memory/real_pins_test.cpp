@@ -122,6 +122,12 @@ public:
 
     void invalidate(segment range) override { detail::registration_cache::invalidate(range); }
 
+    std::shared_ptr<const void> vouch_for(segment range) override {
+        return {this, [this, declared = rig_.declare(range, true)](const void* /*none*/) {
+                    rig_.cache.retract(*declared);
+                }};
+    }
+
 private:
     uring_rig& rig_;
     detail::access role_;
@@ -135,7 +141,7 @@ TEST_CASE("a real pin carries the new bytes after every way of changing pages", 
     check_every_change(probe);
 }
 
-TEST_CASE("a real pin carries stale bytes when the monitor's events are thrown away", "[pins]") {
+TEST_CASE("a real pin carries stale bytes when the pages under a registration change", "[pins]") {
     skip_without_monitor();
     uring_rig rig;
     uring_probe probe(rig, GENERATE(source, sink));

@@ -167,6 +167,57 @@ TEST_CASE("a block is registered whole on first use, in each domain", "[plain]")
     CHECK(alive.expired());
 }
 
+TEST_CASE("a registered pool is pinned when a NIC appears, and no transfer waits for that",
+          "[plain]") {
+    cache_rig rig;
+    const mapped_memory pool(16 * mib);
+    rig.declare(pool.all(), true);
+    const auto later = std::make_shared<counting_registrar>();
+    std::atomic<bool> transferred{false};
+    later->refuse = [&](const auto& asked) {
+        return asked.range.size() == page_size() || eventually([&] { return transferred.load(); })
+                   ? 0
+                   : ENOMEM;
+    };
+    rig.cache.add_domain(later);
+    CHECK(rig.cache.acquire(*later, pool.pages(3), source, {}).range().size == page_size());
+    transferred = true;
+    CHECK(eventually(
+        [&] { return static_cast<bool>(rig.cache.find(*later, pool.all(), sink, {})); }));
+    CHECK(later->made() == 2);
+}
+
+TEST_CASE("a block too large for one pin is pinned whole by another thread than its first user's",
+          "[plain]") {
+    cache_rig rig(limited_to(4 * mib, 16));
+    const mapped_memory block(16 * mib);
+    rig.nic->refuse = [user = std::this_thread::get_id()](const auto& asked) {
+        return asked.range.size() > mib && std::this_thread::get_id() == user ? EPERM : 0;
+    };
+    rig.declare(block.all(), false);
+    CHECK(rig.use(block.pages(3)).tier() == tier::registered);
+    CHECK(eventually([&] { return static_cast<bool>(rig.find(block.all())); }));
+}
+
+TEST_CASE("where a window shows its whole registration, a source is registered exactly",
+          "[watch]") {
+    skip_without_monitor();
+    cache_rig rig(limited_to(gib, 16));
+    rig.nic->loose_windows = true;
+    const mapped_memory memory(mib);
+    if (GENERATE(false, true)) {
+        rig.declare(memory.all(), true);
+    }
+    REQUIRE(rig.use(memory.all(), sink));
+    for (std::size_t offset = 1; offset < 100; ++offset) {
+        const segment message = memory.part(offset, 5000);
+        const segment held = rig.use(message).range();
+        REQUIRE((held.data == message.data && held.size == message.size));
+        REQUIRE(rig.find(message));
+    }
+    CHECK(rig.nic->live().size() <= 17);
+}
+
 TEST_CASE("read-only memory can be registered, for sending", "[plain]") {
     cache_rig rig;
     rig.nic->refuse = [](const auto& asked) { return allows(asked.rights, sink) ? EFAULT : 0; };

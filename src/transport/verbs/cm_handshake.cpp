@@ -1,5 +1,7 @@
 #include "transport/verbs/cm_handshake.hpp"
 
+#include <sodium.h>
+
 #include <algorithm>
 #include <cerrno>
 
@@ -25,9 +27,10 @@ rdma_conn_param parameters(const link_terms& own, std::span<const std::byte> pri
 }  // namespace
 
 cm_handshake::cm_handshake(std::shared_ptr<domain_source> domains, buffer_plan buffers,
-                           const sockaddr_storage& peer)
+                           std::string key, const sockaddr_storage& peer)
     : domains_(std::move(domains)),
       buffers_(buffers),
+      key_(std::move(key)),
       role_(cm_role::active),
       state_(state::resolving_address),
       peer_(peer) {
@@ -40,9 +43,10 @@ cm_handshake::cm_handshake(std::shared_ptr<domain_source> domains, buffer_plan b
 }
 
 cm_handshake::cm_handshake(std::shared_ptr<domain_source> domains, buffer_plan buffers,
-                           const cm_event& request)
+                           std::string key, const cm_event& request)
     : domains_(std::move(domains)),
       buffers_(buffers),
+      key_(std::move(key)),
       role_(cm_role::passive),
       state_(state::connecting),
       peer_(peer_address_of(*request.id)) {
@@ -62,6 +66,12 @@ void cm_handshake::advance() {
             return;
         }
         settle(on_event(*event));
+    }
+}
+
+void cm_handshake::on_data() noexcept {
+    if (!over()) {
+        rdma_notify(pair_->id(), IBV_EVENT_COMM_EST);
     }
 }
 
@@ -105,11 +115,13 @@ error_code cm_handshake::on_address_resolved() {
 
 error_code cm_handshake::on_route_resolved() {
     state_ = state::connecting;
-    if (const error_code ec = equip()) {
+    if (const error_code ec = equip(!key_.empty())) {
         return ec;
     }
-    const auto offer = encode_terms(pair_->terms());
-    rdma_conn_param request = parameters(pair_->terms(), offer);
+    link_terms own = pair_->terms();
+    own.token = token_of(role_);
+    const auto offer = encode_terms(own);
+    rdma_conn_param request = parameters(own, offer);
     return rdma_connect(pair_->id(), &request) == 0 ? error_code{} : call_failed("connecting");
 }
 
@@ -120,7 +132,7 @@ error_code cm_handshake::on_request(const cm_event& request) {
     }
     if (!ec) {
         buffers_.buffer_size = std::min(buffers_.buffer_size, peer_terms_.buffer_size);
-        ec = equip();
+        ec = equip(!key_.empty() && peer_has_same_key());
     }
     if (ec) {
         return ec;
@@ -128,6 +140,9 @@ error_code cm_handshake::on_request(const cm_event& request) {
     link_terms own = pair_->terms();
     own.reads_issued = std::min(own.reads_issued, peer_terms_.reads_served);
     own.reads_served = std::min(own.reads_served, peer_terms_.reads_issued);
+    // A stranger gets nothing to guess the key from, and hears only that there is one.
+    own.token = peer_has_same_key() || key_.empty() ? token_of(role_) : key_token{1};
+    ibv_req_notify_cq(pair_->cq(), 0);  // For `on_data`.
     const auto answer = encode_terms(own);
     rdma_conn_param reply = parameters(own, answer);
     return rdma_accept(pair_->id(), &reply) == 0 ? error_code{} : call_failed("accepting");
@@ -135,17 +150,45 @@ error_code cm_handshake::on_request(const cm_event& request) {
 
 error_code cm_handshake::on_established(const cm_event& event) {
     state_ = state::established;
-    error_code ec;
-    if (role_ == cm_role::active) {
-        peer_terms_ = decode_terms(event.private_data, ec);
+    if (role_ == cm_role::passive) {
+        return {};
     }
-    return ec;
+    error_code ec;
+    peer_terms_ = decode_terms(event.private_data, ec);
+    if (ec || key_.empty() || peer_has_same_key()) {
+        return ec;
+    }
+    return make_error(error::wrong_key,
+                      peer_terms_.token == key_token{}
+                          ? "the connecting side has a key and the listener has none"
+                          : "the two sides hold different keys",
+                      "; give both the same MILLRACE_KEY");
 }
 
-error_code cm_handshake::equip() {
+error_code cm_handshake::equip(bool trusted) {
     error_code ec;
-    auto domain = domains_->domain_for(id(), ec);
+    auto domain = domains_->domain_for(id(), trusted, ec);
     return ec ? ec : pair_->equip(std::move(domain), buffers_);
+}
+
+/// It is good for one listening host only, so a false listener cannot use it elsewhere.
+key_token cm_handshake::token_of(cm_role side) const {
+    key_token made{};
+    if (!key_.empty()) {
+        const std::string host = describe_rdma_address(without_port(
+            role_ == cm_role::active ? peer_address_of(id()) : local_address_of(id())));
+        const std::string text =
+            concat(side == cm_role::active ? "request " : "reply ", host, ' ', key_);
+        crypto_generichash(made.data(), made.size(),
+                           reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+                           nullptr, 0);
+    }
+    return made;
+}
+
+bool cm_handshake::peer_has_same_key() const {
+    const key_token due = token_of(role_ == cm_role::active ? cm_role::passive : cm_role::active);
+    return sodium_memcmp(due.data(), peer_terms_.token.data(), due.size()) == 0;
 }
 
 error_code cm_handshake::explain_event(const cm_event& event) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "transport/link.hpp"
 #include "transport/verbs/queue_pair.hpp"
@@ -10,23 +11,30 @@ namespace millrace::detail {
 
 /// Takes one connection through rdma_cm's events, from either side. It never waits: its owner
 /// calls `advance` when the descriptor is ready.
+///
+/// A queue pair can read all that is open in its domain from the moment that it connects. So one
+/// joins the trusted domain only with a token of the key.
 class cm_handshake {
 public:
     /// Starts connecting.
-    cm_handshake(std::shared_ptr<domain_source> domains, buffer_plan buffers,
+    cm_handshake(std::shared_ptr<domain_source> domains, buffer_plan buffers, std::string key,
                  const sockaddr_storage& peer);
 
     /// Accepts a connection request, or rejects it with the reason.
-    cm_handshake(std::shared_ptr<domain_source> domains, buffer_plan buffers,
+    cm_handshake(std::shared_ptr<domain_source> domains, buffer_plan buffers, std::string key,
                  const cm_event& request);
 
     void advance();
+
+    /// On the passive side: data has overtaken rdma_cm's last message, which may have been lost.
+    void on_data() noexcept;
 
     [[nodiscard]] bool over() const noexcept { return state_ >= state::established; }
     [[nodiscard]] const error_code& failure() const noexcept { return failure_; }
 
     /// Until it is `over`.
     [[nodiscard]] int descriptor() const noexcept { return pair_->cm_descriptor(); }
+    [[nodiscard]] int data_descriptor() const noexcept { return pair_->cq_descriptor(); }
     [[nodiscard]] const rdma_cm_id& id() const noexcept { return *pair_->id(); }
 
     /// Once it is `over`: the link, or null if it failed.
@@ -46,13 +54,16 @@ private:
     error_code on_route_resolved();
     error_code on_request(const cm_event& request);
     error_code on_established(const cm_event& event);
-    error_code equip();
+    error_code equip(bool trusted);
+    [[nodiscard]] key_token token_of(cm_role side) const;
+    [[nodiscard]] bool peer_has_same_key() const;
     [[nodiscard]] error_code explain_event(const cm_event& event) const;
     [[nodiscard]] error_code call_failed(std::string_view step) const;
     void settle(const error_code& ec) noexcept;
 
     std::shared_ptr<domain_source> domains_;
     buffer_plan buffers_;
+    std::string key_;
     cm_role role_;
     state state_;
     sockaddr_storage peer_;

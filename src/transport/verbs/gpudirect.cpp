@@ -20,7 +20,8 @@ constexpr buffer_plan least_buffers{.buffer_size = small_buffer_size, .window = 
 struct one_domain final : domain_source {
     explicit one_domain(std::shared_ptr<protection_domain> only) : domain(std::move(only)) {}
 
-    std::shared_ptr<protection_domain> domain_for(const rdma_cm_id& id, error_code& ec) override {
+    std::shared_ptr<protection_domain> domain_for(const rdma_cm_id& id, bool /*trusted*/,
+                                                  error_code& ec) override {
         if (id.verbs != domain->handle()->context) {
             ec = make_error(error::connection_failed, "the loopback took another NIC");
         }
@@ -60,7 +61,7 @@ error_code loopback::connect(const std::shared_ptr<protection_domain>& domain) {
         return ec;
     }
     const auto source = std::make_shared<one_domain>(domain);
-    cm_handshake active(source, least_buffers, listener.address());
+    cm_handshake active(source, least_buffers, "", listener.address());
     std::optional<cm_handshake> passive;
     for (;;) {
         active.advance();
@@ -70,7 +71,7 @@ error_code loopback::connect(const std::shared_ptr<protection_domain>& domain) {
             // Anyone could have connected to the port in this moment.
             if (!active.over() && describe_rdma_address(peer_address_of(*request->id)) ==
                                       describe_rdma_address(local_address_of(active.id()))) {
-                passive.emplace(source, least_buffers, *request);
+                passive.emplace(source, least_buffers, "", *request);
             } else {
                 rdma_destroy_id(request->id);
             }
@@ -111,6 +112,9 @@ error_code loopback::read(const ibv_mr& from, const std::byte* source, const ibv
     }
     if (*heard.result) {
         reader_->shut();
+        if (*heard.result == timed_out()) {
+            return timed_out();
+        }
         return make_error(error::device_failure, "the NIC's DMA failed (", heard.result->message(),
                           "); PCIe ACS or an IOMMU may be in the way");
     }
@@ -147,15 +151,16 @@ std::vector<std::byte> fresh_pattern() {
 error_code prove_gpudirect(const std::shared_ptr<protection_domain>& domain, device& gpu,
                            int ordinal, std::byte* scratch) {
     std::string story;
-    const unique_mr on_gpu =
-        domain->register_device(ordinal, {scratch, gpudirect_proof_size}, access::both, story);
+    exposure open = exposure::open;  // Only the pattern is ever there.
+    const unique_mr on_gpu = domain->register_device(ordinal, {scratch, gpudirect_proof_size},
+                                                     access::both, open, story);
     if (!on_gpu) {
         return make_error(errno == ENOMEM ? error::cannot_pin : error::device_failure,
                           "cannot register device memory (", story,
                           "); use NVIDIA's open kernel driver, or load nvidia-peermem");
     }
     std::vector<std::byte> host(gpudirect_proof_size);
-    const unique_mr on_host = domain->register_host({host.data(), host.size()}, access::both);
+    const unique_mr on_host = domain->register_host({host.data(), host.size()}, access::both, open);
     if (!on_host) {
         return system_failure(error::cannot_pin, "cannot register host memory", errno);
     }

@@ -18,6 +18,13 @@ struct destroy_with {
 
 using unique_pd = std::unique_ptr<ibv_pd, destroy_with<ibv_dealloc_pd>>;
 using unique_mr = std::unique_ptr<ibv_mr, destroy_with<ibv_dereg_mr>>;
+
+/// `ibv_dealloc_mw` has internal linkage, so it can be no part of a type.
+inline int destroy_window(ibv_mw* window) noexcept {
+    return ibv_dealloc_mw(window);
+}
+
+using unique_mw = std::unique_ptr<ibv_mw, destroy_with<destroy_window>>;
 using unique_cq = std::unique_ptr<ibv_cq, destroy_with<ibv_destroy_cq>>;
 using unique_cq_channel = std::unique_ptr<ibv_comp_channel, destroy_with<ibv_destroy_comp_channel>>;
 using unique_cm_id = std::unique_ptr<rdma_cm_id, destroy_with<rdma_destroy_id>>;

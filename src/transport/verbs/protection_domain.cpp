@@ -1,5 +1,6 @@
 #include "transport/verbs/protection_domain.hpp"
 
+#include <algorithm>
 #include <cerrno>
 
 #include "base/error.hpp"
@@ -11,11 +12,15 @@
 namespace millrace::detail {
 namespace {
 
+constexpr std::uint32_t soft_roce_vendor = 0xffffff;
+
 class verbs_region final : public memory_region {
 public:
-    verbs_region(std::shared_ptr<registrar> domain, unique_mr mr)
+    verbs_region(std::shared_ptr<registrar> domain, unique_mr mr, exposure how)
         : domain_(std::move(domain)), mr_(std::move(mr)) {
-        keys = {.local = mr_->lkey, .remote = mr_->rkey};
+        keys = {.local = mr_->lkey,
+                .remote = how == exposure::open ? mr_->rkey : 0,
+                .bindable = how == exposure::windows ? mr_.get() : nullptr};
     }
 
 private:
@@ -41,48 +46,63 @@ error_code protection_domain::open(const rdma_cm_id& id) {
     if (const int failure = ibv_query_device(id.verbs, &limits_); failure != 0) {
         return system_failure(error::no_transport, concat("cannot query ", name_), failure);
     }
+    constexpr unsigned type_2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+    iwarp_ = id.verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+    soft_roce_ = limits_.vendor_id == soft_roce_vendor;
+    if (trusted_) {
+        exposure_ = exposure::open;
+    } else if (!iwarp_ && (limits_.device_cap_flags & type_2) != 0) {
+        exposure_ = exposure::windows;
+    }
+    // Before Linux 5.12 a write after `fork` moves the parent off its registered pages, unless they
+    // are kept from the child. That cannot be asked for once anyone has registered anything.
+    survives_fork_ = ibv_is_fork_initialized() != IBV_FORK_DISABLED || ibv_fork_init() == 0;
     pd_.reset(ibv_alloc_pd(id.verbs));
     if (!pd_) {
         return system_failure(error::no_transport, "cannot allocate a protection domain", errno);
     }
-    auto dispatcher = async_dispatcher::share(ec);
-    if (!ec) {
-        ec = dispatcher->watch(*id.verbs);
-    }
-    if (!ec) {
-        dispatcher_ = std::move(dispatcher);
-    }
-    return ec;
+    return {};
 }
 
-protection_domain::~protection_domain() {
-    if (dispatcher_) {
-        dispatcher_->unwatch(*pd_->context);
-    }
-}
-
-unsigned protection_domain::flags_for(access rights) const noexcept {
+unsigned protection_domain::flags_for(access rights, exposure how) const noexcept {
     // Nothing polls memory for arrival, so the order of the NIC's writes does not matter.
     unsigned flags = IBV_ACCESS_RELAXED_ORDERING;
-    if (allows(rights, access::source)) {
-        flags |= IBV_ACCESS_REMOTE_READ;
+    if (allows(rights, access::source) && how != exposure::none) {
+        flags |= how == exposure::open ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_MW_BIND;
     }
     if (allows(rights, access::sink)) {
         flags |= IBV_ACCESS_LOCAL_WRITE;
-        // On iWARP the response to a READ is a write by the peer.
-        if (pd_->context->device->transport_type == IBV_TRANSPORT_IWARP) {
+        if (iwarp_ && how == exposure::open) {
             flags |= IBV_ACCESS_REMOTE_WRITE;
         }
     }
     return flags;
 }
 
-unique_mr protection_domain::register_host(segment range, access rights) {
-    return unique_mr(ibv_reg_mr(pd_.get(), range.data, range.size, flags_for(rights)));
+unique_mr protection_domain::register_host(segment range, access rights, exposure& how) {
+    const auto attempt = [&] {
+        return unique_mr(ibv_reg_mr(pd_.get(), range.data, range.size, flags_for(rights, how)));
+    };
+    unique_mr mr = attempt();
+    // Linux pins pages for writing if windows may be bound on them, which read-only ones refuse.
+    if (!mr && errno == EFAULT && how == exposure::windows && rights == access::source) {
+        how = exposure::none;
+        return attempt();
+    }
+    return mr;
 }
 
 unique_mr protection_domain::register_device(int ordinal, segment range, access rights,
-                                             std::string& story) {
+                                             exposure& how, std::string& story) {
+    // A dma-buf takes no windows, so it comes second where they are needed.
+    if (exposure_ == exposure::windows && way_ != device_way::dmabuf) {
+        unique_mr mr = register_host(range, rights, how);
+        if (mr || way_ == device_way::peer_memory) {
+            way_ = device_way::peer_memory;
+            return mr;
+        }
+    }
+    how = how == exposure::windows ? exposure::none : how;
     const std::size_t page = page_size();
     const std::uintptr_t start = address_of(range.data);
     const std::uintptr_t first_page = round_down(start, page);
@@ -92,13 +112,14 @@ unique_mr protection_domain::register_device(int ordinal, segment range, access 
     int dmabuf_failure = 0;
     if (const unique_fd dmabuf = options_.gpu->export_dmabuf(ordinal, pages, ec)) {
         unique_mr mr(ibv_reg_dmabuf_mr(pd_.get(), start - first_page, range.size, start,
-                                       dmabuf.get(), static_cast<int>(flags_for(rights))));
+                                       dmabuf.get(), static_cast<int>(flags_for(rights, how))));
         if (mr) {
+            way_ = device_way::dmabuf;
             return mr;
         }
         dmabuf_failure = errno;
     }
-    unique_mr mr = register_host(range, rights);
+    unique_mr mr = register_host(range, rights, how);
     if (!mr) {
         // A full BAR1 is the answer that eviction can cure, so it is the one to pass on.
         const int failure = errno;
@@ -114,10 +135,19 @@ std::unique_ptr<memory_region> protection_domain::register_range(segment range, 
                                                                  int& failure) {
     unique_mr mr;
     std::string story;
-    if (on_host(memory.kind)) {
-        mr = register_host(range, rights);
+    exposure how = exposure_;
+    if (on_host(memory.kind) && !survives_fork_) {
+        options_.fallbacks->note(
+            "nothing is registered, as a fork would make it stale on this kernel: set "
+            "RDMAV_FORK_SAFE=1");
+        errno = EOPNOTSUPP;
+    } else if (on_host(memory.kind)) {
+        mr = register_host(range, rights, how);
     } else if (memory.kind == memory_kind::device && reaches(memory.ordinal)) {
-        mr = register_device(memory.ordinal, range, rights, story);
+        mr = register_device(memory.ordinal, range, rights, how, story);
+        // The NIC has been proved to reach this GPU, so this is how peer memory says that BAR1 is
+        // full.
+        errno = !mr && errno == EFAULT ? ENOMEM : errno;
     } else {
         errno = EOPNOTSUPP;
     }
@@ -125,12 +155,20 @@ std::unique_ptr<memory_region> protection_domain::register_range(segment range, 
         failure = errno;
         return nullptr;
     }
-    return std::make_unique<verbs_region>(shared_from_this(), std::move(mr));
+    return std::make_unique<verbs_region>(shared_from_this(), std::move(mr),
+                                          allows(rights, access::source) ? how : exposure::none);
+}
+
+bool protection_domain::may_expose(memory_kind kind) const noexcept {
+    return trusted_ ||
+           (exposure_ == exposure::windows && (on_host(kind) || way_ != device_way::dmabuf));
 }
 
 bool protection_domain::may_reach_device(int ordinal) const noexcept {
     return options_.gpu != nullptr && static_cast<std::size_t>(ordinal) < gpus_.size() &&
-           gpus_[ordinal].state != reach::unreachable;
+           (gpus_[ordinal].state == reach::proved ||
+            (gpus_[ordinal].state == reach::untried &&
+             gpus_[ordinal].next_try.load() <= std::chrono::steady_clock::now()));
 }
 
 bool protection_domain::reaches(int ordinal) {
@@ -163,10 +201,13 @@ void protection_domain::prove(int ordinal, gpu_path& path) {
     options_.fallbacks->note(concat("device memory is staged, because ", name_,
                                     " was not proved to reach GPU ", ordinal),
                              ec.message());
-    // A shortage says nothing about the hardware, so it earns a few more tries.
-    const bool shortage = ec == error::cannot_pin || ec == error::out_of_resources;
-    if (!shortage || ++path.attempts == 3) {
+    // A shortage or a slow moment says nothing about the hardware.
+    if (ec != error::cannot_pin && ec != error::out_of_resources &&
+        ec != error::connection_failed && ec != timed_out()) {
         path.state = reach::unreachable;
+    } else if (++path.attempts >= 3) {
+        path.next_try = std::chrono::steady_clock::now() +
+                        std::chrono::minutes(std::int64_t{1} << std::min(path.attempts - 3, 10));
     }
 }
 

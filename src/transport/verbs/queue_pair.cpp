@@ -60,8 +60,6 @@ error_code queue_pair::equip(std::shared_ptr<protection_domain> domain, buffer_p
     if (const error_code ec = create_queues()) {
         return ec;
     }
-    subscriber_.id = id_.get();
-    domain_->dispatcher().subscribe(subscriber_);
 
     // iWARP has no such timer and refuses the option.
     std::uint8_t timeout = ack_timeout;
@@ -75,8 +73,8 @@ error_code queue_pair::equip(std::shared_ptr<protection_domain> domain, buffer_p
 }
 
 error_code queue_pair::create_queues() {
-    // Every READ, every send buffer, and a notice between each two of those buffers.
-    send_depth_ = 2 * terms_.window + terms_.reads_issued + spare_receives;
+    // Every READ, every send buffer, a notice between each two of those buffers, and some binds.
+    send_depth_ = 3 * terms_.window + terms_.reads_issued + spare_receives;
     cq_channel_.reset(ibv_create_comp_channel(id_->verbs));
     if (!cq_channel_ || !make_nonblocking(cq_channel_->fd)) {
         return queue_failure("cannot create an RDMA completion channel", errno);
@@ -109,9 +107,9 @@ error_code queue_pair::create_qp() {
 
 void queue_pair::close() noexcept {
     if (qp_) {
-        domain_->dispatcher().unsubscribe(subscriber_);
         // It fails, harmlessly, if the id never connected.
         rdma_disconnect(id_.get());
+        windows_.clear();  // A bound window keeps its queue pair from being destroyed.
         qp_.reset();
     }
     buffers_.release();

@@ -5,6 +5,7 @@
 #include "transport/verbs/link_buffers.hpp"
 #include "transport/verbs/protection_domain.hpp"
 #include "transport/verbs/terms.hpp"
+#include "transport/verbs/window_pool.hpp"
 
 namespace millrace::detail {
 
@@ -37,6 +38,7 @@ public:
     void take_cq_events() noexcept;
 
     [[nodiscard]] cm_channel& events() noexcept { return events_; }
+    [[nodiscard]] window_pool& windows() noexcept { return windows_; }
     [[nodiscard]] int cm_descriptor() const noexcept { return events_.descriptor(); }
     [[nodiscard]] int cq_descriptor() const noexcept { return cq_channel_->fd; }
     [[nodiscard]] rdma_cm_id* id() const noexcept { return id_.get(); }
@@ -46,9 +48,6 @@ public:
     [[nodiscard]] const link_terms& terms() const noexcept { return terms_; }
     [[nodiscard]] std::uint32_t send_depth() const noexcept { return send_depth_; }
     [[nodiscard]] std::uint32_t inline_limit() const noexcept { return inline_limit_; }
-
-    /// Names the fatal asynchronous event, if there has been one.
-    [[nodiscard]] const char* fault() const noexcept { return subscriber_.fault; }
 
     /// The `wr_id` of every receive. An error completion tells nothing else about its request.
     static constexpr std::uint64_t receive_id = ~std::uint64_t{0};
@@ -65,7 +64,7 @@ private:
     unique_cq cq_;
     link_buffers buffers_;
     unique_cm_qp qp_;
-    async_subscriber subscriber_;
+    window_pool windows_;
 
     link_terms terms_;
     std::uint32_t send_depth_ = 0;

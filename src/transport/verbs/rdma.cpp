@@ -20,18 +20,19 @@ namespace asio = boost::asio;
 /// Each holds buffers until rdma_cm finishes or gives up. Further requests wait in the kernel.
 constexpr std::size_t most_unfinished_accepts = 64;
 
-/// One context's domains, one for each NIC that it has used.
+/// One context's domains, for each NIC that it has used: one for peers with a key, one for others.
 class domain_table final : public domain_source {
 public:
     explicit domain_table(const domain_options& options) : options_(options) {}
 
-    std::shared_ptr<protection_domain> domain_for(const rdma_cm_id& id, error_code& ec) override {
+    std::shared_ptr<protection_domain> domain_for(const rdma_cm_id& id, bool trusted,
+                                                  error_code& ec) override {
         for (const auto& known : domains_) {
-            if (known->handle()->context == id.verbs) {
+            if (known->handle()->context == id.verbs && known->trusted() == trusted) {
                 return known;
             }
         }
-        auto made = std::make_shared<protection_domain>(options_);
+        auto made = std::make_shared<protection_domain>(options_, trusted);
         ec = made->open(id);
         return ec ? nullptr : domains_.emplace_back(std::move(made));
     }
@@ -85,13 +86,18 @@ private:
 class connecting final : public rdma_activity {
 public:
     template <class Start>
-    connecting(asio::io_context& io, std::shared_ptr<domain_source> domains, const Start& start,
-               rdma_network::on_connected done)
-        : handshake_(std::move(domains), plan_buffers(), start),
+    connecting(asio::io_context& io, std::shared_ptr<domain_source> domains, std::string key,
+               const Start& start, rdma_network::on_connected done)
+        : handshake_(std::move(domains), plan_buffers(), std::move(key), start),
           done_(std::move(done)),
-          watch_(io) {
+          watch_(io),
+          data_watch_(io) {
         if (!handshake_.over()) {
             failure_ = watch_.borrow(handshake_.descriptor());
+            if (std::is_same_v<Start, cm_event> &&
+                !data_watch_.borrow(handshake_.data_descriptor())) {
+                data_watch_.when_ready([this] { handshake_.on_data(); });
+            }
         }
         watch_.soon([this] { on_ready(); });
     }
@@ -108,6 +114,7 @@ private:
             }
         }
         watch_.let_go();
+        data_watch_.let_go();
         // The callback may destroy this, so it is given nothing that lives here.
         const error_code ec = failure_ ? failure_ : handshake_.failure();
         const auto done = std::move(done_);
@@ -118,14 +125,16 @@ private:
     rdma_network::on_connected done_;
     error_code failure_;
     descriptor_watch watch_;
+    descriptor_watch data_watch_;
 };
 
 class listening final : public rdma_activity {
 public:
-    listening(asio::io_context& io, std::shared_ptr<domain_source> domains,
+    listening(asio::io_context& io, std::shared_ptr<domain_source> domains, std::string key,
               rdma_network::on_accepted accepted)
         : io_(io),
           domains_(std::move(domains)),
+          key_(std::move(key)),
           accepted_(std::make_shared<rdma_network::on_accepted>(std::move(accepted))),
           watch_(io) {}
 
@@ -157,7 +166,7 @@ private:
         if (const auto request = listener_.next_request()) {
             const auto place = unfinished_.emplace(unfinished_.end());
             *place =
-                std::make_unique<connecting>(io_, domains_, *request,
+                std::make_unique<connecting>(io_, domains_, key_, *request,
                                              [this, place, peer = peer_address_of(*request->id)](
                                                  const error_code& ec, std::unique_ptr<link> made) {
                                                  on_finished(place, peer, ec, std::move(made));
@@ -183,6 +192,7 @@ private:
 
     asio::io_context& io_;
     std::shared_ptr<domain_source> domains_;
+    std::string key_;
     std::shared_ptr<rdma_network::on_accepted> accepted_;
     cm_listener listener_;
     accept_list unfinished_;
@@ -199,16 +209,17 @@ public:
 
     std::vector<sockaddr_storage> addresses() override { return rdma_addresses(interface_); }
 
-    std::unique_ptr<rdma_activity> listen(const sockaddr_storage& address, on_accepted accepted,
-                                          error_code& ec) override {
-        auto made = std::make_unique<listening>(io_, domains_, std::move(accepted));
+    std::unique_ptr<rdma_activity> listen(const sockaddr_storage& address, std::string key,
+                                          on_accepted accepted, error_code& ec) override {
+        auto made = std::make_unique<listening>(io_, domains_, std::move(key), std::move(accepted));
         ec = made->open(address);
         return ec ? nullptr : std::move(made);
     }
 
-    std::unique_ptr<rdma_activity> connect(const sockaddr_storage& address,
+    std::unique_ptr<rdma_activity> connect(const sockaddr_storage& address, std::string key,
                                            on_connected connected) override {
-        return std::make_unique<connecting>(io_, domains_, address, std::move(connected));
+        return std::make_unique<connecting>(io_, domains_, std::move(key), address,
+                                            std::move(connected));
     }
 
 private:

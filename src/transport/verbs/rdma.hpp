@@ -42,11 +42,12 @@ public:
     /// that is an RDMA interface.
     virtual std::vector<sockaddr_storage> addresses() = 0;
 
-    virtual std::unique_ptr<rdma_activity> listen(const sockaddr_storage& address,
+    /// `key` is what the links' peers will have to prove, or is empty.
+    virtual std::unique_ptr<rdma_activity> listen(const sockaddr_storage& address, std::string key,
                                                   on_accepted accepted, error_code& ec) = 0;
 
     /// It has no time limit of its own beyond rdma_cm's.
-    virtual std::unique_ptr<rdma_activity> connect(const sockaddr_storage& address,
+    virtual std::unique_ptr<rdma_activity> connect(const sockaddr_storage& address, std::string key,
                                                    on_connected connected) = 0;
 };
 

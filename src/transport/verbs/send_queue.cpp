@@ -28,28 +28,42 @@ send_queue::send_queue(const queue_pair& pair, const link_terms& peer)
       signal_interval_(pair.terms().window / 2),
       read_depth_(std::min(pair.terms().reads_issued, peer.reads_served)),
       largest_read_(std::min(pair.terms().largest_read, peer.largest_read)),
+      local_requests_wait_(pair.domain()->repeats_local_requests()),
       ledger_(pair.send_depth()),
       chain_(ledger_.size()),
       chain_memory_(ledger_.size()) {}
 
 ibv_send_wr& send_queue::add(ibv_wr_opcode opcode, const ibv_sge& memory,
                              const entry& what) noexcept {
-    ledger_[added_ % ledger_.size()] = what;
-    chain_memory_[chained_] = memory;
-    ibv_send_wr& request = chain_[chained_];
+    const std::size_t place = added_ % ledger_.size();
+    ledger_[place] = what;
+    chain_memory_[place] = memory;
+    ibv_send_wr& request = chain_[place];
     request.wr_id = added_++;
+    remote_end_ = added_;
     request.next = nullptr;
-    request.sg_list = &chain_memory_[chained_];
+    request.sg_list = &chain_memory_[place];
     request.num_sge = memory.length > 0 ? 1 : 0;  // Hardware takes a length of zero for 2 GiB.
     request.opcode = opcode;
     request.send_flags = 0;
-    if (chained_ > 0) {
-        chain_[chained_ - 1].next = &request;
-    }
-    ++chained_;
+    request.invalidate_rkey = 0;
     if (++unsignalled_ >= signal_interval_) {
         signal(request);
     }
+    return request;
+}
+
+/// Where the NIC would repeat it, it waits until nothing before it can be sent again.
+ibv_send_wr& send_queue::add_local(ibv_wr_opcode opcode, entry what) noexcept {
+    if (local_requests_wait_ && remote_end_ > retired_) {
+        if ((chain_[(remote_end_ - 1) % chain_.size()].send_flags & IBV_SEND_SIGNALED) == 0) {
+            add_probe();
+        }
+        what.after = remote_end_;
+    }
+    const std::uint64_t remote_end = remote_end_;
+    ibv_send_wr& request = add(opcode, {}, what);
+    remote_end_ = remote_end;
     return request;
 }
 
@@ -78,6 +92,33 @@ void send_queue::add_probe() noexcept {
     ibv_send_wr& request = add(IBV_WR_RDMA_WRITE, {}, {});
     request.wr.rdma = {};  // With no bytes, neither address nor key is checked.
     signal(request);
+}
+
+void send_queue::add_bind(ibv_mw* window, std::uint32_t key, ibv_mr* region,
+                          segment range) noexcept {
+    add_local(IBV_WR_BIND_MW, {}).bind_mw = {
+        .mw = window,
+        .rkey = key,
+        .bind_info = {region, address_of(range.data), range.size, IBV_ACCESS_REMOTE_READ}};
+}
+
+void send_queue::add_invalidations(window_pool& windows) noexcept {
+    while (windows.has_invalidation() && has_room_for_local()) {
+        const auto [key, ends_group] = windows.next_invalidation();
+        ibv_send_wr& request = add_local(IBV_WR_LOCAL_INV, {.ends_group = ends_group});
+        request.invalidate_rkey = key;
+        if (ends_group) {
+            signal(request);
+        }
+    }
+}
+
+bool send_queue::take_invalidated() noexcept {
+    if (groups_invalidated_ == 0) {
+        return false;
+    }
+    --groups_invalidated_;
+    return true;
 }
 
 void send_queue::queue_read(std::span<const read_range> ranges, read_job& job) {
@@ -126,14 +167,21 @@ void send_queue::add_reads() noexcept {
 }
 
 int send_queue::post() noexcept {
+    ibv_send_wr* first = nullptr;
+    ibv_send_wr** tail = &first;
+    for (; posted_ < added_ && ledger_[posted_ % ledger_.size()].after <= retired_; ++posted_) {
+        *tail = &chain_[posted_ % chain_.size()];
+        tail = &(*tail)->next;
+    }
     ibv_send_wr* refused = nullptr;
-    return std::exchange(chained_, 0) == 0 ? 0 : ibv_post_send(qp_, chain_.data(), &refused);
+    return first == nullptr ? 0 : ibv_post_send(qp_, first, &refused);
 }
 
 void send_queue::on_completion(std::uint64_t wr_id) {
-    for (; retired_ <= wr_id && retired_ < added_; ++retired_) {
+    for (; retired_ <= wr_id && retired_ < posted_; ++retired_) {
         const entry& done = ledger_[retired_ % ledger_.size()];
         batches_done_ += done.is_batch ? 1 : 0;
+        groups_invalidated_ += done.ends_group ? 1 : 0;
         reads_in_flight_ -= done.read_size > 0 ? 1 : 0;
         read_bytes_in_flight_ -= done.read_size;
         if (done.finishes != nullptr) {

@@ -18,6 +18,11 @@ public:
     /// Whether a SEND may be added. One place more is always kept, for `add_last`.
     [[nodiscard]] bool has_room() const noexcept { return added_ - retired_ + 1 < ledger_.size(); }
 
+    /// Whether a bind or an invalidation may be added, which can bring a probe with it.
+    [[nodiscard]] bool has_room_for_local() const noexcept {
+        return added_ - retired_ + 2 < ledger_.size();
+    }
+
     /// A SEND of the next send buffer.
     void add_batch(const std::byte* data, std::size_t size) noexcept;
 
@@ -29,6 +34,15 @@ public:
 
     /// A WRITE of nothing, which the peer's NIC answers by itself.
     void add_probe() noexcept;
+
+    /// Has `window` cover `range` of `region` under `key`, before any later request starts.
+    void add_bind(ibv_mw* window, std::uint32_t key, ibv_mr* region, segment range) noexcept;
+
+    /// Adds as many of the pool's invalidations as there is room for.
+    void add_invalidations(window_pool& windows) noexcept;
+
+    /// Whether another group of invalidations has been done, since this was last true.
+    bool take_invalidated() noexcept;
 
     /// Whether the newest request will end without a completion.
     [[nodiscard]] bool ends_unsignalled() const noexcept { return unsignalled_ != 0; }
@@ -42,7 +56,7 @@ public:
     /// Forgets the reads that have not started.
     void drop_reads() noexcept { waiting_.clear(); }
 
-    /// Hands the NIC all that was added, in one call. Returns an errno.
+    /// Hands the NIC all that was added and may start, in one call. Returns an errno.
     int post() noexcept;
 
     /// A completion stands for its own request and every earlier one.
@@ -66,6 +80,8 @@ private:
         bool is_batch = false;
         std::uint32_t read_size = 0;
         read_job* finishes = nullptr;
+        bool ends_group = false;
+        std::uint64_t after = 0;  ///< It is posted only once this many have been retired.
     };
 
     struct waiting_range {
@@ -74,6 +90,7 @@ private:
     };
 
     ibv_send_wr& add(ibv_wr_opcode opcode, const ibv_sge& memory, const entry& what) noexcept;
+    ibv_send_wr& add_local(ibv_wr_opcode opcode, entry what) noexcept;
     void signal(ibv_send_wr& request) noexcept;
     [[nodiscard]] std::size_t next_chunk(std::size_t remaining) const noexcept;
 
@@ -83,16 +100,19 @@ private:
     std::uint32_t signal_interval_;
     std::uint32_t read_depth_;
     std::uint32_t largest_read_;
+    bool local_requests_wait_;
 
-    std::vector<entry> ledger_;  ///< A ring, indexed by `wr_id`.
+    std::vector<entry> ledger_;  ///< A ring, indexed by `wr_id`, as are the two of the chain.
     std::uint64_t added_ = 0;
+    std::uint64_t posted_ = 0;
     std::uint64_t retired_ = 0;
+    std::uint64_t remote_end_ = 0;  ///< Just past the newest request that goes on the wire.
     std::uint64_t batches_done_ = 0;
     std::uint32_t unsignalled_ = 0;
+    std::uint32_t groups_invalidated_ = 0;
 
     std::vector<ibv_send_wr> chain_;
     std::vector<ibv_sge> chain_memory_;
-    std::size_t chained_ = 0;
 
     std::deque<waiting_range> waiting_;
     std::deque<read_job*> finished_;

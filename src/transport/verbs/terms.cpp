@@ -14,7 +14,8 @@ constexpr std::size_t version_at = 4;
 constexpr std::size_t length_at = 6;
 constexpr std::size_t header_size = 8;
 
-constexpr std::size_t terms_size = 10;
+constexpr std::size_t token_at = 10;
+constexpr std::size_t terms_size = token_at + sizeof(key_token);
 constexpr std::size_t longest_refusal = 148 - header_size;  // What InfiniBand's REJ carries.
 
 std::vector<std::byte> with_header(std::size_t body_size) {
@@ -55,6 +56,7 @@ std::vector<std::byte> encode_terms(const link_terms& terms) {
     store_u16(body + 6, terms.largest_read >> 16U);
     body[8] = std::byte{terms.reads_issued};
     body[9] = std::byte{terms.reads_served};
+    std::memcpy(body + token_at, terms.token.data(), terms.token.size());
     return data;
 }
 
@@ -71,6 +73,7 @@ link_terms decode_terms(std::span<const std::byte> data, error_code& ec) {
                  .largest_read = load_u16(&body[4]) | (std::uint32_t{load_u16(&body[6])} << 16U),
                  .reads_issued = std::to_integer<std::uint8_t>(body[8]),
                  .reads_served = std::to_integer<std::uint8_t>(body[9])};
+        std::memcpy(terms.token.data(), &body[token_at], terms.token.size());
     }
     if (terms.buffer_size < small_buffer_size || terms.window == 0 || terms.window % 2 != 0 ||
         terms.largest_read < small_buffer_size) {

@@ -54,6 +54,8 @@ public:
     void shut() noexcept override;
     void read(std::span<const read_range> ranges, const std::shared_ptr<shared_block>& block,
               read_job& job) override;
+    grant let_read(const memory_keys& keys, segment range, bool for_long) override;
+    void revoke(std::span<const std::uint16_t> windows) noexcept override;
 
     std::uint64_t delivered() noexcept override;
 
@@ -144,7 +146,7 @@ verbs_link::verbs_link(std::unique_ptr<queue_pair> pair, const link_terms& peer,
     traits_.max_frame = batch_limit_ - batch_header - frame_header;
     traits_.eager_limit = round_down(traits_.max_frame - eager_overhead, 64);
     traits_.gathers = true;
-    traits_.reads = sends_.can_read();
+    traits_.reads = sends_.can_read() && pair_->domain()->may_read();
     traits_.domain = pair_->domain();
     transmit();
 }
@@ -188,6 +190,28 @@ void verbs_link::read(std::span<const read_range> ranges,
     transmit();
 }
 
+grant verbs_link::let_read(const memory_keys& keys, segment range, bool for_long) {
+    if (keys.bindable == nullptr) {
+        return {.result = keys.remote != 0 ? grant::outcome::lasting : grant::outcome::refused,
+                .key = keys.remote};
+    }
+    if (phase_ != phase::up || !sends_.has_room_for_local()) {
+        return {.result = grant::outcome::later};
+    }
+    window_pool& windows = pair_->windows();
+    const grant made = windows.take(pair_->domain()->handle(), for_long);
+    if (made.result == grant::outcome::revocable) {
+        sends_.add_bind(windows.handle(made.window), made.key, static_cast<ibv_mr*>(keys.bindable),
+                        range);
+    }
+    return made;
+}
+
+void verbs_link::revoke(std::span<const std::uint16_t> windows) noexcept {
+    pair_->windows().revoke(windows);
+    stirred_ = true;  // The next poll posts it, with any others.
+}
+
 std::uint64_t verbs_link::delivered() noexcept {
     if (sends_.ends_unsignalled()) {
         probe();
@@ -220,6 +244,7 @@ void verbs_link::transmit() {
     for (; owed_ >= window_ / 2 && sends_.has_room(); owed_ -= window_ / 2) {
         sends_.add_empty();
     }
+    sends_.add_invalidations(pair_->windows());
     sends_.add_reads();
     post();
 }
@@ -256,6 +281,10 @@ bool verbs_link::poll(link_handler& handler) {
     while (read_job* const job = sends_.take_finished()) {
         job->on_read_done(true);
     }
+    while (sends_.take_invalidated()) {
+        pair_->windows().free_group();
+        handler.on_revoked();
+    }
     if (!deliver(handler)) {
         stirred_ = true;
     }
@@ -265,9 +294,6 @@ bool verbs_link::poll(link_handler& handler) {
 }
 
 void verbs_link::reap() {
-    if (const char* const fault = pair_->fault(); fault != nullptr && phase_ == phase::up) {
-        fail(make_error(error::peer_lost, "the RDMA connection broke: ", fault));
-    }
     const int count =
         ibv_poll_cq(pair_->cq(), static_cast<int>(completions_.size()), completions_.data());
     if (count < 0) {
@@ -286,11 +312,8 @@ void verbs_link::on_completion(const ibv_wc& completion) {
         // The first error is the cause, and the rest are requests that it flushed.
         if (phase_ == phase::up) {
             const bool too_long = is_receive && completion.status == IBV_WC_LOC_LEN_ERR;
-            // A fault that came after `reap` looked is what flushed this.
-            const char* const fault = pair_->fault();
             fail(make_error(too_long ? error::protocol_violation : error::peer_lost,
-                            "the RDMA connection broke: ",
-                            fault != nullptr ? fault : ibv_wc_status_str(completion.status)));
+                            "the RDMA connection broke: ", ibv_wc_status_str(completion.status)));
         }
     } else if (!is_receive) {
         sends_.on_completion(completion.wr_id);
@@ -398,10 +421,7 @@ void verbs_link::on_cm_event(const cm_event& event) {
         case RDMA_CM_EVENT_ADDR_CHANGE:  // If the path has really gone, the queue pair says so.
             break;
         case RDMA_CM_EVENT_DISCONNECTED:
-            // After a fault the disconnection is our own, and `reap` gives the reason.
-            if (pair_->fault() == nullptr) {
-                fail(make_error(error::peer_lost, "the peer ended the RDMA connection"));
-            }
+            fail(make_error(error::peer_lost, "the peer ended the RDMA connection"));
             break;
         case RDMA_CM_EVENT_DEVICE_REMOVAL:
             fail(make_error(error::peer_lost, "the RDMA device ", pair_->domain()->name(),
@@ -437,11 +457,8 @@ void verbs_link::say_farewell() {
         return;
     }
     sends_.add_last(pair_->buffers().for_send(0));
-    if (sends_.post() != 0) {
-        return;
-    }
     const auto deadline = std::chrono::steady_clock::now() + farewell_patience;
-    while (phase_ == phase::up && !sends_.idle()) {
+    while (phase_ == phase::up && !sends_.idle() && sends_.post() == 0) {
         stirred_ = false;
         if (arm()) {
             if (!await_descriptors(descriptors(), deadline)) {

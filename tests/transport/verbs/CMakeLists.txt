@@ -23,7 +23,7 @@ target_link_libraries(millrace_test_strict_verbs PUBLIC millrace_test_memory)
 millrace_add_test_program(verbs_strict
   SOURCES strict_test.cpp $<TARGET_OBJECTS:millrace_verbs>
   LAYERS base memory
-  LIBRARIES millrace_test_verbs_common millrace_test_strict_verbs)
+  LIBRARIES millrace_test_verbs_common millrace_test_strict_verbs PkgConfig::millrace_sodium)
 millrace_add_test(verbs_strict COMMAND test_verbs_strict)
 millrace_add_test(verbs_strict_iwarp
   COMMAND test_verbs_strict --filenames-as-tags [\#link_test] ENVIRONMENT STRICT_VERBS_IWARP=1)
@@ -37,13 +37,19 @@ set(on_the_double TEST_TRANSPORT=rdma TEST_SCALE=20 TEST_GPU=simulated)
 millrace_add_test(verbs_strict_behaviour COMMAND test_behaviour_strict
   ENVIRONMENT ${on_the_double} TEST_MEMORY=pageable:pageable,device:device)
 millrace_add_test(verbs_strict_behaviour_iwarp COMMAND test_behaviour_strict
+  ENVIRONMENT ${on_the_double} TEST_MEMORY=pageable:pageable,device:device STRICT_VERBS_IWARP=1
+              MILLRACE_KEY=iwarp-reads-only-with-a-key)
+# Without a key, iWARP has no fast path.
+millrace_add_test(verbs_strict_behaviour_copied COMMAND test_behaviour_strict ~[.]~*fastest*
   ENVIRONMENT ${on_the_double} TEST_MEMORY=pageable:pageable,device:device STRICT_VERBS_IWARP=1)
 millrace_add_test(verbs_strict_behaviour_pairs COMMAND test_behaviour_strict [pairs]
   ENVIRONMENT ${on_the_double} TEST_MEMORY=every)
 millrace_add_test(verbs_strict_behaviour_every_pair COMMAND test_behaviour_strict LABELS full
   ENVIRONMENT ${on_the_double} TEST_MEMORY=every TIMEOUT 1800)
 
+millrace_add_test_program(prying SOURCES prying_peer.cpp LIBRARIES millrace_test_rig)
+millrace_add_test(verbs_prying COMMAND test_prying [prying] GUEST ENVIRONMENT TEST_TRANSPORT=rdma)
 millrace_add_test_program(library_strict
-  SOURCES freed_memory_test.cpp
+  SOURCES freed_memory_test.cpp $<TARGET_OBJECTS:test_prying>
   LIBRARIES millrace_test_rig millrace_test_strict_verbs)
 millrace_add_test(verbs_strict_library COMMAND test_library_strict ENVIRONMENT TEST_TRANSPORT=rdma)

@@ -155,14 +155,21 @@ TEST_CASE_METHOD(connected, "a frame overtakes a queue of reads") {
     a.link->shut();
 }
 
-TEST_CASE_METHOD(connected, "read-only pages can be a source") {
+TEST_CASE("read-only pages take no window, so only a peer with the key reads them") {
+    settings limits;
+    limits.key = GENERATE("", "a key that both sides have");
+    connected pair(nullptr, limits);
     void* const pages = mmap(nullptr, 8 * kib, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     bytes sink = pattern(8 * kib, 1);
-    a.read({{sink.data(), address_of(pages), sink.size(),
-             a.expose(sink.data(), sink.size(), access::sink).local,
-             b.expose(static_cast<std::byte*>(pages), sink.size(), access::source).remote}});
-    until([&] { return a.reads_done == 1; });
-    CHECK((sink == bytes(8 * kib)));
+    const grant given = pair.b.let_read(pair.a, static_cast<std::byte*>(pages), sink.size());
+    REQUIRE(given.result ==
+            (limits.key.empty() ? grant::outcome::refused : grant::outcome::lasting));
+    if (!limits.key.empty()) {
+        pair.a.read({{sink.data(), address_of(pages), sink.size(),
+                      pair.a.expose(sink.data(), sink.size(), access::sink).local, given.key}});
+        pair.until([&] { return pair.a.reads_done == 1; });
+        CHECK((sink == bytes(8 * kib)));
+    }
     munmap(pages, 8 * kib);
 }
 
@@ -173,11 +180,8 @@ TEST_CASE_METHOD(connected, "a refused read takes the link down and names the fi
     SECTION("past the end") {
         ++range.from;
     }
-    SECTION("from a sink") {
-        range.remote_key = b.expose(source.data(), source.size(), access::sink).remote;
-    }
-    SECTION("after deregistration") {
-        b.regions.clear();
+    SECTION("with no key") {
+        range.remote_key = 0;
     }
     a.read({range, range, range});
     until([&] { return a.down.has_value(); });
@@ -277,7 +281,7 @@ TEST_CASE_METHOD(rig, "a connect that is destroyed at any step is never heard of
     REQUIRE_FALSE(listen(address));
     for (int steps = 0; steps < 8; ++steps) {
         bool called = false;
-        auto attempt = client->connect(listener->local_address(),
+        auto attempt = client->connect(listener->local_address(), client_key,
                                        [&](const error_code&, auto) { called = true; });
         int left = steps;
         run([&] { return called || left-- == 0; });
@@ -295,7 +299,7 @@ TEST_CASE_METHOD(rig, "a listener's callback may destroy it") {
     link_end b;
     error_code ec;
     listener = server->listen(
-        address,
+        address, server_key,
         [&, kept = std::string(100, 'x')](auto made, const sockaddr_storage& peer) {
             listener.reset();
             CHECK((peer.ss_family == address.ss_family && kept.back() == 'x'));
@@ -314,13 +318,43 @@ TEST_CASE_METHOD(rig, "more connects at once than a listener sets up at once all
     std::vector<std::unique_ptr<detail::link>> made;
     std::vector<std::unique_ptr<rdma_activity>> attempts(count);
     for (auto& attempt : attempts) {
-        attempt = client->connect(listener->local_address(), [&](const error_code& ec, auto each) {
-            INFO(ec.message());
-            REQUIRE_FALSE(ec);
-            made.push_back(std::move(each));
-        });
+        attempt = client->connect(listener->local_address(), client_key,
+                                  [&](const error_code& ec, auto each) {
+                                      INFO(ec.message());
+                                      REQUIRE_FALSE(ec);
+                                      made.push_back(std::move(each));
+                                  });
     }
     run([&] { return made.size() == count && accepted.size() == count; });
+}
+
+TEST_CASE_METHOD(rig,
+                 "a caller without the listener's key gets a queue pair that reads nothing open") {
+    client_key = server_key = "the key";
+    link_end a;
+    link_end b;
+    connect(a, b);
+    bytes secret = pattern(100, 1);
+    bytes sink;
+    read_range range = whole(b, secret, a, sink);
+
+    client_key = "a guess";
+    link_end stranger;
+    CHECK(dial(stranger, listener->local_address()) == error::wrong_key);
+    client_key.clear();
+    REQUIRE_FALSE(dial(stranger, listener->local_address()));
+    range.local_key = stranger.expose(sink.data(), sink.size(), access::sink).local;
+    stranger.read({range});
+    drive({&stranger}, [&] { return stranger.down || stranger.reads_done != 0; });
+    CHECK((stranger.reads_done == 0 && sink != secret));
+}
+
+TEST_CASE_METHOD(rig, "a caller with a key leaves a listener that has none") {
+    client_key = "the key";
+    server_key.clear();
+    REQUIRE_FALSE(listen(address));
+    link_end a;
+    CHECK(mentions(dial(a, listener->local_address()), "the listener has none"));
 }
 
 TEST_CASE("connecting and closing leaves no descriptor behind") {
@@ -345,9 +379,9 @@ TEST_CASE("device memory is read and written directly, once the NIC is proved to
     std::byte* const to = sink.get() + 3;
     gpu.write(from, payload);
 
-    const auto remote = pair.b.expose(from, payload.size(), access::source, gpu.classify(from));
+    const auto remote = pair.b.let_read(pair.a, from, payload.size(), gpu.classify(from));
     const auto local = pair.a.expose(to, payload.size(), access::sink, gpu.classify(to));
-    pair.a.read({{to, address_of(from), payload.size(), local.local, remote.remote}});
+    pair.a.read({{to, address_of(from), payload.size(), local.local, remote.key}});
     pair.until([&] { return pair.a.reads_done == 1; });
     bytes landed(payload.size());
     gpu.read(to, landed);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 
 namespace millrace::test {
@@ -102,6 +103,24 @@ memory_keys link_end::expose(std::byte* data, std::size_t size, access rights,
     return regions.back()->keys;
 }
 
+grant link_end::let_read(link_end& reader, std::byte* data, std::size_t size,
+                         const memory_info& memory) {
+    const grant made =
+        link->let_read(expose(data, size, access::source, memory), {data, size}, false);
+    const std::size_t before = reader.frames.size();
+    drive({this, &reader}, [&] { return offer(bytes(1)); });
+    link->flush();
+    drive({this, &reader}, [&] { return reader.frames.size() > before; });
+    reader.frames.pop_back();
+    return made;
+}
+
+settings usual_limits() {
+    settings limits;
+    limits.key = secure_getenv("STRICT_VERBS_IWARP") != nullptr ? "a key that both sides have" : "";
+    return limits;
+}
+
 bool link_end::on_frame(frame_view frame) {
     if (down) {
         FAIL("a frame came after the link was down");
@@ -147,10 +166,13 @@ read_range whole(link_end& owner, bytes& from, link_end& reader, bytes& to) {
             .from = address_of(from.data()),
             .size = from.size(),
             .local_key = reader.expose(to.data(), to.size(), access::sink).local,
-            .remote_key = owner.expose(from.data(), from.size(), access::source).remote};
+            .remote_key = owner.let_read(reader, from.data(), from.size()).key};
 }
 
-rig::rig(device* gpu, const settings& limits) : io(std::make_unique<boost::asio::io_context>()) {
+rig::rig(device* gpu, const settings& limits)
+    : client_key(limits.key),
+      server_key(limits.key),
+      io(std::make_unique<boost::asio::io_context>()) {
     error_code ec;
     client = open_rdma(*io, limits, gpu, fallbacks, ec);
     server = open_rdma(*io, limits, gpu, fallbacks, ec);
@@ -180,7 +202,7 @@ void rig::run_ready() {
 error_code rig::listen(const sockaddr_storage& where) {
     error_code ec;
     listener = server->listen(
-        where,
+        where, server_key,
         [this](std::unique_ptr<link> made, const sockaddr_storage& /*peer*/) {
             accepted.push_back(std::move(made));
         },
@@ -191,11 +213,12 @@ error_code rig::listen(const sockaddr_storage& where) {
 error_code rig::dial(link_end& active, const sockaddr_storage& where) {
     std::optional<error_code> result;
     std::unique_ptr<rdma_activity> attempt;
-    attempt = client->connect(where, [&](const error_code& ec, std::unique_ptr<link> made) {
-        attempt.reset();
-        result = ec;
-        active.link = std::move(made);
-    });
+    attempt =
+        client->connect(where, client_key, [&](const error_code& ec, std::unique_ptr<link> made) {
+            attempt.reset();
+            result = ec;
+            active.link = std::move(made);
+        });
     REQUIRE_FALSE(result);
     run([&] { return result.has_value(); });
     REQUIRE(static_cast<bool>(active.link) == !*result);

@@ -28,19 +28,25 @@ public:
     detail::memory_keys expose(std::byte* data, std::size_t size, detail::access rights,
                                const detail::memory_info& memory = {});
 
+    /// Registers a range and lets `reader` read it. Returns once that has taken effect.
+    detail::grant let_read(link_end& reader, std::byte* data, std::size_t size,
+                           const detail::memory_info& memory = {});
+
     [[nodiscard]] detail::registrar& domain() const { return *link->traits().domain; }
 
     bool on_frame(detail::frame_view frame) override;
     void on_link_down(const error_code& ec) override;
     void on_read_done(bool arrived) override;
+    void on_revoked() override { ++revocations; }
 
-    std::vector<std::unique_ptr<detail::memory_region>> regions;
+    std::vector<std::unique_ptr<detail::memory_region>> regions;  ///< They outlast the windows.
     std::unique_ptr<detail::link> link;
     std::vector<bytes> outbox;
     std::size_t sent = 0;
     std::vector<bytes> frames;
     std::function<bool()> after_frame;  ///< Its result is `on_frame`'s.
     std::size_t reads_done = 0;
+    std::size_t revocations = 0;
     std::optional<error_code> down;
 };
 
@@ -53,10 +59,13 @@ void settle(const std::vector<link_end*>& ends);
 /// A read of all of `from`, in `owner`, into `to`.
 detail::read_range whole(link_end& owner, bytes& from, link_end& reader, bytes& to);
 
+/// With a key if STRICT_VERBS_IWARP is set, since iWARP reads nothing without one.
+detail::settings usual_limits();
+
 /// Two contexts' networks on one `io_context`.
 class rig {
 public:
-    explicit rig(detail::device* gpu = nullptr, const detail::settings& limits = {});
+    explicit rig(detail::device* gpu = nullptr, const detail::settings& limits = usual_limits());
     rig(const rig&) = delete;
     rig& operator=(const rig&) = delete;
     ~rig();
@@ -78,6 +87,8 @@ public:
     /// Ends everything but the links.
     void dismantle();
 
+    std::string client_key;
+    std::string server_key;
     detail::fallback_log fallbacks;
     std::unique_ptr<boost::asio::io_context> io;
     std::unique_ptr<detail::rdma_network> client;
@@ -89,7 +100,8 @@ public:
 
 /// A connected pair.
 struct connected : rig {
-    explicit connected(detail::device* gpu = nullptr, const detail::settings& limits = {})
+    explicit connected(detail::device* gpu = nullptr,
+                       const detail::settings& limits = usual_limits())
         : rig(gpu, limits) {
         connect(a, b);
     }

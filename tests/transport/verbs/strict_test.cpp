@@ -66,6 +66,12 @@ bool is_a_hint(rdma_cm_event_type event) {
     return event == RDMA_CM_EVENT_TIMEWAIT_EXIT || event == RDMA_CM_EVENT_ADDR_CHANGE;
 }
 
+settings with_key() {
+    settings limits;
+    limits.key = "a key that both sides have";
+    return limits;
+}
+
 int failure_of(link_end& end, std::byte* data, const memory_info& memory) {
     int failure = 0;
     const auto region = end.domain().register_range({data, 100}, access::both, memory, failure);
@@ -174,8 +180,9 @@ TEST_CASE_METHOD(on_mlx5, "under load, posts and reposts are chained") {
 TEST_CASE_METHOD(on_mlx5, "several READs are in flight, but only so many bytes ahead of a frame") {
     bytes source = pattern(64 * mib, 1);
     bytes sink;
+    const read_range range = whole(b, source, a, sink);
     strict::hold_work(true);
-    a.read({whole(b, source, a, sink)});
+    a.read({range});
     settle({&a, &b});
     CHECK(strict::count().reads == 4);
     CHECK(strict::count().read_bytes == 4 * mib);
@@ -211,8 +218,9 @@ TEST_CASE_METHOD(on_mlx5, "a shut waits for the NIC to take what was flushed") {
 TEST_CASE_METHOD(on_mlx5, "a shut ends even if the peer's NIC never answers") {
     bytes source = pattern(mib, 1);
     bytes sink;
+    const read_range range = whole(b, source, a, sink);
     strict::hold_work(true);
-    a.read({whole(b, source, a, sink)});
+    a.read({range});
     a.link->shut();
     strict::hold_work(false);
     drive({&b}, [&] { return b.down.has_value(); });
@@ -220,15 +228,16 @@ TEST_CASE_METHOD(on_mlx5, "a shut ends even if the peer's NIC never answers") {
 }
 
 TEST_CASE_METHOD(on_mlx5, "a disconnect with every queue full loses no frame that arrived") {
+    bytes source = pattern(100, 1);
+    bytes sink;
+    const read_range range = whole(a, source, b, sink);
     a.outbox.assign(200, pattern(8000, 1));
     const std::size_t before = strict::count().sends;
     settle({&a});
     const std::size_t arrived = strict::count().sends - before;
 
     strict::hold_work(true);
-    bytes source = pattern(100, 1);
-    bytes sink;
-    b.read(std::vector(100, whole(a, source, b, sink)));
+    b.read(std::vector(100, range));
     b.outbox.assign(200, pattern(8000, 2));
     b.send_some();
     strict::raise(side::passive, RDMA_CM_EVENT_DISCONNECTED);
@@ -345,22 +354,16 @@ TEST_CASE("any CM event on a finished link is a hint or takes it down") {
     }
 }
 
-TEST_CASE_METHOD(on_mlx5, "a fatal asynchronous event wakes a sleeping link and takes it down") {
-    strict::raise(side::active,
-                  GENERATE(IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR,
-                           IBV_EVENT_CQ_ERR, IBV_EVENT_DEVICE_FATAL));
-    drive({&a}, [&] { return a.down.has_value(); });
-    CHECK(*a.down == error::peer_lost);
-    CHECK(mentions(*a.down, "asynchronous event"));
-}
-
-TEST_CASE_METHOD(on_mlx5, "an asynchronous event reaches its own link only, in any context") {
+// The double has no `ibv_get_async_event`, so that taking another library's events does not link.
+TEST_CASE_METHOD(on_mlx5,
+                 "a queue pair that fails wakes its sleeping link, and takes down no other") {
     link_end c;
     link_end d;
     connect(c, d);
-    strict::raise(side::active, IBV_EVENT_PORT_ACTIVE);
-    strict::raise(side::passive, IBV_EVENT_QP_FATAL);
-    drive({&c, &d}, [&] { return c.down && d.down; });
+    settle({&c, &d});
+    strict::break_queue_pair(side::passive);
+    drive({&d}, [&] { return d.down.has_value(); });
+    CHECK(*d.down == error::peer_lost);
     exchange();
 }
 
@@ -377,8 +380,6 @@ TEST_CASE_METHOD(on_mlx5, "removing the device takes down its links, and spares 
     b.link.reset();
     CHECK(client->addresses().empty());
     CHECK(mentions(dial(a, where), "no RDMA device here has a route"));
-    settle({});
-    CHECK(strict::count().async_polls <= 1);
 }
 
 TEST_CASE_METHOD(on_mlx5, "a completion just before arming is not slept through") {
@@ -456,7 +457,7 @@ TEST_CASE("device memory is registered by dma-buf where both ways work, at any a
     const nics installed{{.peer_memory = true, .dmabuf = dmabuf}};
     simulated_device gpu;
     gpu.on_export_dmabuf(strict::make_dmabuf);
-    connected pair(&gpu);
+    connected pair(&gpu, with_key());
     const auto memory = gpu.make(memory_kind::device, 3 * mib);
     // The sizes just above a chunk would leave a tail that mlx5 has the CPU copy.
     for (const std::size_t size : {std::size_t{65}, mib + 1, mib + 64, mib + 65, 2 * mib + 30}) {
@@ -465,7 +466,7 @@ TEST_CASE("device memory is registered by dma-buf where both ways work, at any a
         const std::size_t before = pair.a.reads_done;
         pair.a.read({{to, address_of(source.data()), size,
                       pair.a.expose(to, size, access::sink, gpu.classify(to)).local,
-                      pair.b.expose(source.data(), size, access::source).remote}});
+                      pair.b.let_read(pair.a, source.data(), size).key}});
         pair.until([&] { return pair.a.reads_done > before; });
         CHECK(std::memcmp(gpu.backing(to), source.data(), size) == 0);
     }
@@ -473,6 +474,65 @@ TEST_CASE("device memory is registered by dma-buf where both ways work, at any a
     CHECK((strict::count().peer_memory_regions > 0) != dmabuf);
     CHECK(strict::count().queue_pairs == 4);
     CHECK(gpu.misuses().empty());
+}
+
+TEST_CASE("without a key no region is open, and what takes no window is not offered") {
+    const bool keyed = GENERATE(false, true);
+    const strict::nic_model model =
+        GENERATE(strict::nic_model{}, strict::nic_model{.windows = false}, strict::iwarp);
+    const bool windows = !keyed && model.windows && !model.iwarp;
+    const nics installed{model};
+    bytes source(100);
+    connected pair(nullptr, keyed ? with_key() : settings{});
+    pair.a.expose(source.data(), source.size(), access::both);
+    const grant given = pair.b.let_read(pair.a, source.data(), source.size());
+    CHECK((given.result == grant::outcome::revocable) == windows);
+    CHECK((given.result == grant::outcome::refused) == (!windows && !keyed));
+    CHECK((strict::count().open_regions != 0) == (!windows && keyed));
+    CHECK(pair.b.domain().may_expose(memory_kind::pageable) == (windows || keyed));
+    CHECK(pair.a.link->traits().reads == (keyed || !model.iwarp));
+}
+
+TEST_CASE("without a key device memory is offered through peer memory, and not by dma-buf") {
+    const bool peer_memory = GENERATE(true, false);
+    const nics installed{{.peer_memory = peer_memory, .dmabuf = true}};
+    simulated_device gpu;
+    gpu.on_export_dmabuf(strict::make_dmabuf);
+    const auto memory = gpu.make(memory_kind::device, 100);
+    connected pair(&gpu);
+    CHECK(pair.b.let_read(pair.a, memory.get(), 100, gpu.classify(memory.get())).result ==
+          (peer_memory ? grant::outcome::revocable : grant::outcome::refused));
+    CHECK(pair.b.domain().may_expose(memory_kind::device) == peer_memory);
+    CHECK(pair.b.domain().may_expose(memory_kind::pageable));
+}
+
+TEST_CASE_METHOD(on_mlx5, "windows held for long leave half to others, and all come back") {
+    bytes source(100);
+    const memory_keys keys = b.expose(source.data(), source.size(), access::source);
+    const auto take_all = [&](bool for_long, std::vector<std::uint16_t>& into) {
+        for (std::size_t refusals = 0; refusals < 2;) {
+            const grant given = b.link->let_read(keys, {source.data(), source.size()}, for_long);
+            if (given.result == grant::outcome::revocable) {
+                into.push_back(given.window);
+                refusals = 0;
+            } else {
+                ++refusals;
+                b.outbox.emplace_back(1);
+                settle({&a, &b});
+            }
+        }
+    };
+    for (std::size_t round = 1; round <= 2; ++round) {
+        std::vector<std::uint16_t> held;
+        take_all(true, held);
+        CHECK(held.size() == 128);
+        take_all(false, held);
+        REQUIRE(held.size() == 256);
+        b.link->revoke(std::span(held).first(1));
+        b.link->revoke(std::span(held).subspan(1));
+        until([&] { return b.revocations == 2 * round; });
+    }
+    CHECK(strict::count().binds == 512);
 }
 
 TEST_CASE("a GPU that the NIC does not reach is tried once, and harms no link") {
@@ -507,6 +567,44 @@ TEST_CASE("a proof that ran out of pinnable memory is tried again") {
     CHECK(failure_of(pair.a, memory.get(), gpu.classify(memory.get())) == EOPNOTSUPP);
     strict::limit_pinning(gib);
     CHECK(failure_of(pair.a, memory.get(), gpu.classify(memory.get())) == 0);
+}
+
+TEST_CASE("a proof that could not connect is tried again, and soon only three times") {
+    const int failures = GENERATE(2, 3);
+    const nics installed{{.peer_memory = true}};
+    simulated_device gpu;
+    connected pair(&gpu);
+    const auto memory = gpu.make(memory_kind::device, 100);
+    for (int i = 0; i < failures; ++i) {
+        strict::interpose(side::active, RDMA_CM_EVENT_ROUTE_RESOLVED, RDMA_CM_EVENT_ROUTE_ERROR,
+                          -ETIMEDOUT);
+        CHECK(failure_of(pair.a, memory.get(), gpu.classify(memory.get())) == EOPNOTSUPP);
+    }
+    CHECK(pair.a.domain().may_reach_device(0) == (failures == 2));
+    CHECK(failure_of(pair.a, memory.get(), gpu.classify(memory.get())) ==
+          (failures == 2 ? 0 : EOPNOTSUPP));
+}
+
+TEST_CASE("a full BAR1 under peer memory is a shortage, which eviction can cure") {
+    const nics installed{{.peer_memory = true}};
+    simulated_device gpu;
+    connected pair(&gpu, GENERATE(settings{}, with_key()));
+    const auto memory = gpu.make(memory_kind::device, 100);
+    for (const bool full : {false, true, false}) {
+        strict::fill_gpu_window(full);
+        CHECK(failure_of(pair.a, memory.get(), gpu.classify(memory.get())) == (full ? ENOMEM : 0));
+    }
+}
+
+TEST_CASE("without copy-on-fork, pages are kept from children or else not registered") {
+    const bool too_late = GENERATE(false, true);
+    const nics installed;
+    strict::lack_copy_on_fork(too_late);
+    connected pair;
+    bytes buffer(100);
+    CHECK(failure_of(pair.a, buffer.data(), {}) == (too_late ? EOPNOTSUPP : 0));
+    CHECK((ibv_is_fork_initialized() == IBV_FORK_ENABLED) == !too_late);
+    pair.exchange();
 }
 
 TEST_CASE("GPUDirect is not tried for pooled or managed memory") {

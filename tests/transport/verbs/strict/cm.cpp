@@ -36,7 +36,6 @@ void add_nics(fabric_state& state, const std::vector<nic_model>& models) {
         std::ranges::copy("strict" + std::to_string(state.nics.size() - 1),
                           std::begin(made.identity.name));
         made.device = &made.identity;
-        made.async_fd = made.events.ready.get();
         install_operations(made);
     }
 }
@@ -213,7 +212,6 @@ void remove_nic(std::size_t index) {
     const std::scoped_lock lock(fabric_mutex);
     nic& device = fabric().nics.at(index);
     device.removed = true;
-    eventfd_write(device.async_fd, 1);
     for (connection_id& id : fabric().ids) {
         if (id.verbs == &device) {
             tell(id, RDMA_CM_EVENT_DEVICE_REMOVAL);
@@ -390,12 +388,13 @@ int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 }
 
 void rdma_destroy_qp(rdma_cm_id* id) {
-    std::unique_lock lock(fabric_mutex);
+    const std::scoped_lock lock(fabric_mutex);
     ibv_qp* const qp = id->qp;
     demand(!own<connection_id>(id).accepted || own<connection_id>(id).disconnected,
            "both sides must call rdma_disconnect");
-    async_acked.wait(lock, [] { return fabric().unacked_async == 0; });
-    own<nic>(qp->context).events.drop_if([&](auto& event) { return event.element.qp == qp; });
+    demand(std::ranges::none_of(fabric().windows,
+                                [&](auto& each) { return each.second.bound_to == qp; }),
+           "a queue pair was destroyed with a window bound to it");
     // As on mlx5, completions that nobody has polled go with it.
     own<completion_queue>(qp->send_cq).entries.clear();
     id->qp = nullptr;

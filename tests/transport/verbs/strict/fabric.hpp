@@ -2,10 +2,10 @@
 
 #include <sys/eventfd.h>
 
-#include <condition_variable>
 #include <deque>
 #include <list>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 
@@ -47,7 +47,6 @@ struct signalling_queue {
 struct nic : ibv_context {
     nic_model model;
     ibv_device identity{};
-    signalling_queue<ibv_async_event> events;
     bool removed = false;
     bool closed = false;  ///< As librdmacm does, once it is removed and no id is bound to it.
 };
@@ -57,6 +56,13 @@ struct region : ibv_mr {
     std::byte* pages = nullptr;
     unsigned access = 0;
     bool on_gpu = false;
+};
+
+/// Its index is the upper 24 bits of its keys.
+struct window : ibv_mw {
+    std::uint32_t key = 0;
+    ibv_qp* bound_to = nullptr;
+    ibv_mw_bind_info over{};
 };
 
 struct completion_channel : ibv_comp_channel {
@@ -73,7 +79,6 @@ struct completion {
 struct completion_queue : ibv_cq {
     std::deque<completion> entries;
     bool armed = false;
-    bool broken = false;
     unsigned unacked = 0;
 };
 
@@ -128,21 +133,23 @@ struct fabric_state {
     std::deque<nic> nics;
     std::list<connection_id> ids;
     std::map<std::uint32_t, region> regions;
+    std::map<std::uint32_t, window> windows;
 
     std::size_t live = 0;
     counters counts;
     std::uint32_t last_number = 100;
-    int unacked_async = 0;
     bool held = false;
     bool held_until_armed = false;
     bool ready_to_use_lost = false;
+    bool gpu_window_full = false;
+    bool too_late_for_fork = false;
+    ibv_fork_status forks = IBV_FORK_UNNEEDED;
     std::size_t pinnable = std::numeric_limits<std::size_t>::max();
     std::optional<intrusion> intruder;
     std::array<std::function<void(std::vector<std::byte>&)>, 2> tamperers;
 };
 
 inline std::mutex fabric_mutex;
-inline std::condition_variable async_acked;
 fabric_state& fabric();
 
 /// Aborts unless `holds`.

@@ -18,7 +18,7 @@ const nic_model& model_of(const queue_pair& qp) {
 
 void push(queue_pair& qp, completion entry) {
     auto& cq = own<completion_queue>(qp.send_cq);
-    if (cq.broken || own<nic>(qp.context).removed) {
+    if (own<nic>(qp.context).removed) {
         return;
     }
     demand(std::cmp_less(cq.entries.size(), cq.cqe), "a completion queue overran");
@@ -71,15 +71,67 @@ const region* covering(const queue_pair& qp, std::uint32_t key, std::uint64_t ad
     return inside && mr.pd == qp.pd && (mr.access & access) == access ? &mr : nullptr;
 }
 
+/// The region that the peer of `owner` reads with `key`, if it may.
+const region* readable(const queue_pair& owner, std::uint32_t key, std::uint64_t address,
+                       std::size_t size) {
+    const auto found = fabric().windows.find(key >> 8U);
+    if (found == fabric().windows.end()) {
+        return covering(owner, ~key, address, size, IBV_ACCESS_REMOTE_READ);
+    }
+    const window& mw = found->second;
+    const bool inside = address >= mw.over.addr && address + size <= mw.over.addr + mw.over.length;
+    return inside && mw.key == key && mw.bound_to == &owner ? &own<region>(mw.over.mr) : nullptr;
+}
+
+void run_bind(queue_pair& qp, const ibv_send_wr& request) {
+    auto& mw = own<window>(request.bind_mw.mw);
+    const ibv_mw_bind_info& over = request.bind_mw.bind_info;
+    demand(mw.bound_to == nullptr && mw.pd == qp.pd, "a bind of a window that is not free");
+    demand(mw.rkey == mw.key && request.imm_data == 0, "a bind that Soft-RoCE refuses");
+    demand(request.bind_mw.rkey >> 8U == mw.key >> 8U && request.bind_mw.rkey != mw.key,
+           "a bind must change the low byte of the key, and only that");
+    demand(over.length > 0 && over.length <= 1U << 31U, "a window of a length that mlx5 refuses");
+    demand(covering(qp, over.mr->lkey, over.addr, over.length, IBV_ACCESS_MW_BIND) != nullptr,
+           "a window outside a region that takes windows");
+    mw.key = request.bind_mw.rkey;
+    mw.bound_to = &qp;
+    mw.over = over;
+}
+
+void run_invalidation(const queue_pair& qp, std::uint32_t key) {
+    window& mw = fabric().windows.at(key >> 8U);
+    demand(mw.key == key && mw.bound_to == &qp, "an invalidation of a key that is not bound here");
+    mw.bound_to = nullptr;
+    mw.over = {};
+}
+
+ibv_mw* allocate_window(ibv_pd* pd, ibv_mw_type type) {
+    const std::scoped_lock lock(fabric_mutex);
+    demand(own<nic>(pd->context).model.windows && type == IBV_MW_TYPE_2,
+           "a window that the NIC lacks, or that any connection could use");
+    const std::uint32_t index = ++fabric().last_number;
+    window& made = fabric().windows[index];
+    made.context = pd->context;
+    made.pd = pd;
+    made.type = type;
+    made.rkey = made.key = index << 8U;
+    ++fabric().live;
+    return &made;
+}
+
+int free_window(ibv_mw* handle) {
+    const std::scoped_lock lock(fabric_mutex);
+    fabric().windows.erase(own<window>(handle).key >> 8U);
+    --fabric().live;
+    return 0;
+}
+
 std::byte* bytes_at(const region& mr, std::uint64_t address) {
     return mr.pages + (address - mr.iova);
 }
 
 ibv_wc_status land(queue_pair& to, std::span<const std::byte> bytes) {
-    if (!std::exchange(to.heard, true) && !to.id->established) {
-        own<nic>(to.context)
-            .events.push({.element = {.qp = &to}, .event_type = IBV_EVENT_COMM_EST});
-    }
+    to.heard = true;
     demand(!to.receives.empty(), "a SEND found no receive posted");
     const ibv_sge room = to.receives.front().second;
     const region* mr = covering(to, room.lkey, room.addr, room.length, IBV_ACCESS_LOCAL_WRITE);
@@ -111,8 +163,7 @@ ibv_wc_status run_read(queue_pair& qp, queue_pair& peer, const work& item) {
     const unsigned sink_access =
         IBV_ACCESS_LOCAL_WRITE | (model_of(qp).iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
     const region* sink = covering(qp, item.memory.lkey, item.memory.addr, size, sink_access);
-    const region* source =
-        covering(peer, ~remote.rkey, remote.remote_addr, size, IBV_ACCESS_REMOTE_READ);
+    const region* source = readable(peer, remote.rkey, remote.remote_addr, size);
     if (source == nullptr || (source->on_gpu && model_of(peer).dma == gpu_dma::fails)) {
         break_qp(peer);
         return IBV_WC_REM_ACCESS_ERR;
@@ -143,6 +194,10 @@ void run(queue_pair& qp) {
                 status = run_send(qp, own<queue_pair>(other), item);
             } else if (item.request.opcode == IBV_WR_RDMA_READ) {
                 status = run_read(qp, own<queue_pair>(other), item);
+            } else if (item.request.opcode == IBV_WR_BIND_MW) {
+                run_bind(qp, item.request);
+            } else if (item.request.opcode == IBV_WR_LOCAL_INV) {
+                run_invalidation(qp, item.request.invalidate_rkey);
             }
         }
         finish_send(qp, item.request, status);
@@ -171,7 +226,8 @@ void admit(queue_pair& qp, const ibv_send_wr& request) {
     demand(!model_of(qp).iwarp || qp.id->role == side::active || qp.heard,
            "on iWARP the active side sends first");
     const bool is_probe = request.opcode == IBV_WR_RDMA_WRITE && request.num_sge == 0;
-    demand(is_read || is_probe || request.opcode == IBV_WR_SEND,
+    const bool is_local = request.opcode == IBV_WR_BIND_MW || request.opcode == IBV_WR_LOCAL_INV;
+    demand(is_read || is_probe || is_local || request.opcode == IBV_WR_SEND,
            "an operation that iWARP may lack, or a WRITE that no key allows");
     demand(request.num_sge <= 1, "more elements than the queue was made for");
     demand(request.num_sge == 0 || memory.length > 0, "an element of length zero");
@@ -187,7 +243,8 @@ void admit(queue_pair& qp, const ibv_send_wr& request) {
     ++qp.sends_held;
     qp.reads_held += is_read ? 1 : 0;
     counters& counts = fabric().counts;
-    ++(is_read ? counts.reads : counts.sends);
+    (is_read ? counts.reads : counts.sends) += is_local ? 0 : 1;
+    counts.binds += request.opcode == IBV_WR_BIND_MW ? 1 : 0;
     counts.read_bytes += is_read ? memory.length : 0;
     counts.inline_sends += inlined ? 1 : 0;
     counts.signalled += (request.send_flags & IBV_SEND_SIGNALED) != 0 ? 1 : 0;
@@ -244,6 +301,8 @@ int request_notification(ibv_cq* handle, int /*solicited_only*/) {
 }  // namespace
 
 void install_operations(nic& device) {
+    device.ops.alloc_mw = allocate_window;
+    device.ops.dealloc_mw = free_window;
     device.ops.post_send = post_send;
     device.ops.post_recv = post_receive;
     device.ops.poll_cq = poll_cq;
@@ -275,17 +334,9 @@ void receive_raw(side where, const std::vector<std::byte>& bytes) {
     land(own<queue_pair>(newest(where).qp), bytes);
 }
 
-void raise(side where, ibv_event_type event) {
+void break_queue_pair(side where) {
     const std::scoped_lock lock(fabric_mutex);
-    auto& qp = own<queue_pair>(newest(where).qp);
-    ibv_async_event raised{.element = {.qp = &qp}, .event_type = event};
-    if (event == IBV_EVENT_CQ_ERR) {
-        raised.element.cq = qp.send_cq;
-    }
-    // After these two, not even the flushed requests complete.
-    own<completion_queue>(qp.send_cq).broken =
-        event == IBV_EVENT_CQ_ERR || event == IBV_EVENT_DEVICE_FATAL;
-    own<nic>(qp.context).events.push(raised);
+    break_qp(own<queue_pair>(newest(where).qp));
 }
 
 }  // namespace millrace::test::strict

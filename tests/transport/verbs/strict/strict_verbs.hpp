@@ -28,6 +28,7 @@ enum class gpu_dma : std::uint8_t { works, fails, reads_zeros, loses_writes };
 /// By default, mlx5 with neither way of reaching a GPU.
 struct nic_model {
     bool iwarp = false;
+    bool windows = true;
     std::uint32_t max_inline = 256;
     int read_depth = 16;
     std::uint32_t max_message = 1U << 30U;
@@ -46,11 +47,12 @@ struct counters {
     std::size_t signalled = 0;
     std::size_t reads = 0;
     std::size_t read_bytes = 0;
-    std::size_t queue_pairs = 0;  ///< Ever made.
+    std::size_t binds = 0;
+    std::size_t open_regions = 0;  ///< Ever made with a key that works from any connection.
+    std::size_t queue_pairs = 0;   ///< Ever made.
     std::size_t dmabuf_regions = 0;
     std::size_t peer_memory_regions = 0;
     std::size_t notifications = 0;  ///< Calls of `rdma_notify`.
-    std::size_t async_polls = 0;    ///< Calls of `ibv_get_async_event`.
 };
 
 /// Starts afresh with these NICs, or with none.
@@ -70,6 +72,12 @@ void hold_work_until_armed();
 /// Registrations of host memory past this total fail with ENOMEM.
 void limit_pinning(std::size_t bytes);
 
+/// The kernel does not copy pinned pages at `fork`, and `ibv_fork_init` works or comes too late.
+void lack_copy_on_fork(bool too_late);
+
+/// Registrations through peer memory fail with EFAULT.
+void fill_gpu_window(bool full);
+
 /// The passive side hears nothing of a connection's establishment unless it calls `rdma_notify`.
 void lose_ready_to_use();
 
@@ -81,12 +89,12 @@ void tamper(side where, std::function<void(std::vector<std::byte>&)> edit);
 
 // These act on the newest id of that side.
 void raise(side where, rdma_cm_event_type event);
-void raise(side where, ibv_event_type event);
+void break_queue_pair(side where);
 void receive_raw(side where, const std::vector<std::byte>& bytes);
 
 void raise_on_listener(rdma_cm_event_type event);
 
-/// Unplugs a NIC: its queues fall silent, and its descriptor of events stays ready and fails.
+/// Unplugs a NIC: its queues fall silent.
 void remove_nic(std::size_t index);
 
 /// What a GPU driver would export for a range of simulated device memory.

@@ -30,6 +30,12 @@ ibv_mr* refuse_region(int number) {
     return nullptr;
 }
 
+bool read_only(void* address) {
+    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    return madvise(millrace::detail::pointer_to(address_of(address) / page * page), page,
+                   MADV_POPULATE_WRITE) != 0;
+}
+
 ibv_mr* add_region(ibv_pd* pd, std::byte* start, std::size_t length, std::uint64_t iova,
                    unsigned access) {
     demand((access & IBV_ACCESS_REMOTE_WRITE) == 0 || (access & IBV_ACCESS_LOCAL_WRITE) != 0,
@@ -54,6 +60,8 @@ ibv_mr* add_region(ibv_pd* pd, std::byte* start, std::size_t length, std::uint64
     made.pages = pages;
     made.access = access;
     made.on_gpu = pages != start;
+    fabric().counts.open_regions +=
+        (access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE)) != 0 ? 1 : 0;
     ++fabric().live;
     return &made;
 }
@@ -63,6 +71,29 @@ ibv_mr* add_region(ibv_pd* pd, std::byte* start, std::size_t length, std::uint64
 millrace::detail::unique_fd millrace::test::strict::make_dmabuf(segment range) {
     detail::unique_fd file(memfd_create("dma-buf", MFD_CLOEXEC));
     return write(file.get(), &range, sizeof range) > 0 ? std::move(file) : detail::unique_fd{};
+}
+
+void millrace::test::strict::lack_copy_on_fork(bool too_late) {
+    const std::scoped_lock lock(fabric_mutex);
+    fabric().forks = IBV_FORK_DISABLED;
+    fabric().too_late_for_fork = too_late;
+}
+
+void millrace::test::strict::fill_gpu_window(bool full) {
+    const std::scoped_lock lock(fabric_mutex);
+    fabric().gpu_window_full = full;
+}
+
+ibv_fork_status ibv_is_fork_initialized() {
+    const std::scoped_lock lock(fabric_mutex);
+    return fabric().forks;
+}
+
+int ibv_fork_init() {
+    const std::scoped_lock lock(fabric_mutex);
+    demand(fabric().forks == IBV_FORK_DISABLED, "pages were kept from children without need");
+    fabric().forks = fabric().too_late_for_fork ? IBV_FORK_DISABLED : IBV_FORK_ENABLED;
+    return fabric().too_late_for_fork ? EINVAL : 0;
 }
 
 const char* ibv_get_device_name(ibv_device* device) {
@@ -82,14 +113,12 @@ const char* ibv_wc_status_str(ibv_wc_status status) {
     }
 }
 
-const char* ibv_event_type_str(ibv_event_type /*event*/) {
-    return "asynchronous event";
-}
-
 int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
     const std::scoped_lock lock(fabric_mutex);
     *device_attr = {};
     device_attr->max_qp_rd_atom = open_nic(context).model.read_depth;
+    device_attr->device_cap_flags =
+        open_nic(context).model.windows ? IBV_DEVICE_MEM_WINDOW_TYPE_2B : 0;
     device_attr->max_qp_init_rd_atom = device_attr->max_qp_rd_atom;
     return 0;
 }
@@ -126,7 +155,12 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
                          unsigned access) {
     const std::scoped_lock lock(fabric_mutex);
     const bool on_gpu = simulated_device::backing_anywhere(addr) != addr;
-    if (on_gpu && !open_nic(pd->context).model.peer_memory) {
+    if (on_gpu && (!open_nic(pd->context).model.peer_memory || fabric().gpu_window_full)) {
+        return refuse_region(EFAULT);
+    }
+    // Linux pins for writing with either flag.
+    if (!on_gpu && (access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) != 0 &&
+        read_only(addr)) {
         return refuse_region(EFAULT);
     }
     fabric().counts.peer_memory_regions += on_gpu ? 1 : 0;
@@ -162,6 +196,9 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t length, 
 int ibv_dereg_mr(ibv_mr* mr) {
     const std::scoped_lock lock(fabric_mutex);
     open_nic(mr->context);
+    demand(std::ranges::none_of(fabric().windows,
+                                [&](auto& each) { return each.second.over.mr == mr; }),
+           "a region was deregistered under a bound window");
     fabric().pinnable += own<region>(mr).on_gpu ? 0 : mr->length;
     fabric().regions.erase(std::uint32_t{mr->lkey});
     --fabric().live;
@@ -199,10 +236,8 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* /*cq_context*/,
 }
 
 int ibv_destroy_cq(ibv_cq* cq) {
-    std::unique_lock lock(fabric_mutex);
-    nic& device = open_nic(cq->context);
-    device.events.drop_if([&](const ibv_async_event& event) { return event.element.cq == cq; });
-    async_acked.wait(lock, [] { return fabric().unacked_async == 0; });
+    const std::scoped_lock lock(fabric_mutex);
+    open_nic(cq->context);
     demand(own<completion_queue>(cq).unacked == 0, "destroying a queue blocks on unacked events");
     demand(
         std::ranges::none_of(fabric().ids, [&](auto& id) { return id.qp && id.qp->send_cq == cq; }),
@@ -230,23 +265,4 @@ int ibv_get_cq_event(ibv_comp_channel* channel, ibv_cq** cq, void** cq_context) 
 void ibv_ack_cq_events(ibv_cq* cq, unsigned nevents) {
     const std::scoped_lock lock(fabric_mutex);
     own<completion_queue>(cq).unacked -= nevents;
-}
-
-int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
-    const std::scoped_lock lock(fabric_mutex);
-    nic& device = open_nic(context);
-    ++fabric().counts.async_polls;
-    if (device.removed || device.events.items.empty()) {
-        errno = device.removed ? EIO : EAGAIN;
-        return -1;
-    }
-    *event = device.events.pop();
-    ++fabric().unacked_async;
-    return 0;
-}
-
-void ibv_ack_async_event(ibv_async_event* /*event*/) {
-    const std::scoped_lock lock(fabric_mutex);
-    --fabric().unacked_async;
-    async_acked.notify_all();
 }
