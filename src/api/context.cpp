@@ -5,7 +5,6 @@
 #include "api/executor_link.hpp"
 #include "api/listener.hpp"
 #include "api/process_exit.hpp"
-#include "base/log.hpp"
 
 namespace millrace {
 namespace detail {
@@ -66,15 +65,12 @@ public:
     }
 
 private:
-    /// CUDA forbids freeing memory that another process has mapped.
+    /// CUDA forbids freeing memory that another process has mapped. A silent one is waited for
+    /// until the peer timeout ends its connection.
     void await_unmapping() const noexcept {
-        constexpr std::chrono::seconds patience{2};
         const auto unmapped = driver::session(owner_->drive)->lender.withdraw(*range);
-        if (unmapped.valid() && !owner_->thread.is_current() &&
-            unmapped.wait_for(patience) != std::future_status::ready) {
-            log(log_level::warning, "a peer has not unmapped device memory within ",
-                format_duration(patience),
-                "; if it is freed now, it comes back when the peer does");
+        if (unmapped.valid() && !owner_->thread.is_current()) {
+            unmapped.wait();
         }
     }
 

@@ -171,7 +171,7 @@ bool device_loans::lend(const device_export& memory) {
     if (frame == nullptr) {
         return false;
     }
-    lent_.emplace(memory.key, memory.in_use);
+    lent_.emplace(memory.key, lent_export{memory.in_use});
     const wire::control header{.kind = wire::type::lend, .offset = memory.key, .size = memory.gpu};
     wire::put(wire::put(wire::put(frame, header), memory.handle), memory.sample);
     peer_.commit(size);
@@ -179,7 +179,9 @@ bool device_loans::lend(const device_export& memory) {
 }
 
 void device_loans::recall(std::uint64_t key) noexcept {
-    if (lent_.contains(key)) {
+    if (const auto found = lent_.find(key); found != lent_.end()) {
+        found->second.recalled = true;
+        ++recalling_;
         peer_.post({.kind = wire::type::recall, .offset = key});
     }
 }
@@ -187,7 +189,8 @@ void device_loans::recall(std::uint64_t key) noexcept {
 void device_loans::on_frame(const wire::control& frame, frame_view rest) {
     if (frame.kind == wire::type::recall) {
         if ((frame.flags & wire::control::answer) != 0) {
-            lent_.erase(frame.offset);
+            const auto returned = lent_.extract(frame.offset);
+            recalling_ -= returned && returned.mapped().recalled ? 1 : 0;
         } else if (const auto ending = borrowed_.extract(frame.offset)) {
             ending.mapped()->recalled = true;
         }
@@ -253,6 +256,7 @@ const device_loans::mapping* device_loans::borrow(
 void device_loans::clear() noexcept {
     peer_.owner().lender.forget(peer_);
     lent_.clear();
+    recalling_ = 0;
     borrowed_.clear();
 }
 

@@ -98,6 +98,7 @@ public:
     /// Tells the peer how to map it, the first time. False if the link has no room for that yet.
     bool lend(const device_export& memory);
     void recall(std::uint64_t key) noexcept;
+    [[nodiscard]] bool recalling() const noexcept { return recalling_ != 0; }
 
     /// `lend`, `recall` or the answer to one, from the peer.
     void on_frame(const wire::control& frame, frame_view rest);
@@ -133,8 +134,14 @@ private:
         std::map<int, mapping> mappings;  ///< By GPU; empty where mapping failed.
     };
 
+    struct lent_export {
+        std::shared_ptr<void> in_use;
+        bool recalled = false;
+    };
+
     connection& peer_;
-    std::map<std::uint64_t, std::shared_ptr<void>> lent_;  ///< Until a recall is answered.
+    std::map<std::uint64_t, lent_export> lent_;  ///< Until a recall is answered.
+    std::size_t recalling_ = 0;
     std::optional<std::uint64_t> peer_gpu_;
     std::map<std::uint64_t, std::shared_ptr<loan>> borrowed_;
 };

@@ -242,7 +242,7 @@ void connection::tear_down(const error_code& why) noexcept {
 bool connection::awaits_peer() const noexcept {
     return sound_ && (watched || !in.receives.empty() || in.fetching() || !out.idle() ||
                       !waiters_.empty() || closer_ != closer::nobody || confirming() ||
-                      (peer_rank_ >= 0 && owner_.matching.awaits_ranks()));
+                      loans.recalling() || (peer_rank_ >= 0 && owner_.matching.awaits_ranks()));
 }
 
 // Ticks are counted, not timed, so the time that this process spends suspended counts as one.

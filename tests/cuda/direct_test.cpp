@@ -31,7 +31,8 @@ struct sender {
 
 /// The test's own process, which used CUDA before it made its context.
 struct receiver {
-    explicit receiver(peer_process::role role) : other(role) {
+    explicit receiver(peer_process::role role, const options& settings = {})
+        : ctx(forced(settings)), other(role) {
         other.say(door.address());
         peer = accept_from(door);
     }
@@ -55,7 +56,7 @@ struct receiver {
     }
 
     std::unique_ptr<test_memory> memory = chosen_memory();
-    context ctx{forced()};
+    context ctx;
     listener door = ctx.listen(":0");
     peer_process other;
     endpoint peer;
@@ -320,18 +321,22 @@ TEST_CASE("a registration is gone only when its peer has unmapped it", "[simulat
     me.dismiss();
 }
 
-TEST_CASE("a stopped peer does not keep a registration for ever", "[simulated_direct]") {
-    receiver me([](const intercom& test) {
-        const sender self(test);
-        const gpu_buffer room(*self.memory, buffer_kind::device, big);
-        finish(start_receive(self.peer, 1, room.all()));
-        test.hear();
-    });
+TEST_CASE("a registration waits for a stopped peer until the peer timeout has ended it",
+          "[simulated_direct]") {
+    receiver me(
+        [](const intercom& test) {
+            const sender self(test);
+            const gpu_buffer room(*self.memory, buffer_kind::device, big);
+            finish(start_receive(self.peer, 1, room.all()));
+            test.hear();
+        },
+        {.peer_timeout = 4s});
     const gpu_buffer data(*me.memory, buffer_kind::device, big, 1);
     registration kept = data.register_with(me.ctx);
     CHECK(finish(start_send(me.peer, 1, data.all())).path.protocol == protocol::device_copy);
     me.other.stop();
     kept = {};
+    CHECK(me.ctx.statistics().open_endpoints == 0);
     me.other.resume();
     me.dismiss();
 }
