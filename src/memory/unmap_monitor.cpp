@@ -156,10 +156,9 @@ userfault::coverage unmap_monitor::fence_patiently(interval pages) const noexcep
     }
 }
 
-/// False if it cannot tell.
-bool unmap_monitor::report_unwatched(interval run, void (*on_new)(interval)) const {
-    userfault::coverage found = userfault::coverage::partial;
-    while (run.size() != 0 && (found = fence_patiently(run)) == userfault::coverage::partial) {
+/// In doubt it reports a mapping, which costs only misses.
+void unmap_monitor::report_unwatched(interval run, void (*on_new)(interval)) const {
+    while (run.size() != 0 && fence_patiently(run) != userfault::coverage::whole) {
         const auto first = mappings_.around({run.begin, run.begin + 1});
         const interval mapping = first ? first->span.within(run) : run;
         if (mapping.end == run.end || fence_patiently(mapping) != userfault::coverage::whole) {
@@ -167,7 +166,6 @@ bool unmap_monitor::report_unwatched(interval run, void (*on_new)(interval)) con
         }
         run.begin = mapping.end;
     }
-    return found != userfault::coverage::unknown;
 }
 
 std::string_view unmap_monitor::watch(interval pages, void (*on_new)(interval)) {
@@ -184,9 +182,7 @@ std::string_view unmap_monitor::watch(interval pages, void (*on_new)(interval)) 
         if (!run->private_anonymous) {
             return "shared and file-backed memory cannot be watched";
         }
-        if (!report_unwatched(run->span, on_new)) {
-            return "other threads were unmapping memory";
-        }
+        report_unwatched(run->span, on_new);
         if (!mappings_to_spare()) {
             return "watching more memory could use up vm.max_map_count";
         }

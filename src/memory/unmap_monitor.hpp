@@ -87,7 +87,7 @@ private:
     void run() noexcept;
     void record(interval changed) noexcept;
     [[nodiscard]] userfault::coverage fence_patiently(interval pages) const noexcept;
-    bool report_unwatched(interval run, void (*on_new)(interval)) const;
+    void report_unwatched(interval run, void (*on_new)(interval)) const;
     bool mappings_to_spare();
 
     userfault events_;
