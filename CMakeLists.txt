@@ -6,6 +6,7 @@ option(MILLRACE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(MILLRACE_BUILD_PROGRAMS "Build millrace-bench and the other programs" ${PROJECT_IS_TOP_LEVEL})
 option(MILLRACE_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(MILLRACE_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
+option(MILLRACE_ASSERTIONS "Abort when an invariant of the library is broken" OFF)
 
 include(third_party/dependencies.cmake)
 include(cmake/targets.cmake)

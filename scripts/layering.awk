@@ -2,7 +2,7 @@
 # Run it from the root, with file names relative to it.
 
 BEGIN {
-    count = split("base memory cuda transport protocol connect progress api group mpi tools", layers)
+    count = split("base memory cuda transport mover protocol connect progress api group mpi tools", layers)
     for (i = 1; i <= count; ++i) rank[layers[i]] = i
     verbs = "^(infiniband|rdma)/"
     cuda = "^(cuda|nvml|driver_types)"
@@ -29,9 +29,9 @@ function check_source(header, parts, depth) {
         report("src/" file[2] " may not include " header ", which is in a later layer")
     } else if (internal && file[2] == "transport" && parts[1] == "transport" && depth > 2 && parts[2] != file[3]) {
         report("one transport may not include another: " header)
-    } else if (file[2] == "protocol" && (header ~ verbs || header ~ cuda || header ~ io ||
+    } else if (file[2] ~ /^(mover|protocol)$/ && (header ~ verbs || header ~ cuda || header ~ io ||
                                          (parts[1] == "transport" && depth > 2))) {
-        report("src/protocol sees only the link and memory interfaces, not " header)
+        report("src/" file[2] " sees only the link and memory interfaces, not " header)
     } else if (header ~ /^(support|tests|bench)\//) {
         report("the library may not include " header)
     }
@@ -54,8 +54,8 @@ file[1] == "src" || file[1] == "include" {
     }
 }
 
-FILENAME ~ /^src\/protocol\// && $0 !~ /^[ \t]*\/\// && $0 ~ clock {
-    report("src/protocol reads no clock; take the time as an argument")
+FILENAME ~ /^src\/(mover|protocol)\// && $0 !~ /^[ \t]*\/\// && $0 ~ clock {
+    report("src/" file[2] " reads no clock; take the time as an argument")
 }
 
 /^[ \t]*#[ \t]*include[ \t]*["<]/ {

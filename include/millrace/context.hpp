@@ -17,7 +17,7 @@ namespace millrace {
 namespace detail {
 
 struct start_connect {
-    MILLRACE_API void operator()(mailbox& state, completion& done, const std::string& address,
+    MILLRACE_API void operator()(mailbox& state, operation& done, const std::string& address,
                                  const transfer_options& how) const;
 };
 

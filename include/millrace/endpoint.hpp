@@ -9,12 +9,12 @@ namespace millrace {
 namespace detail {
 
 struct start_close {
-    MILLRACE_API void operator()(channel& state, completion& done,
+    MILLRACE_API void operator()(channel& state, operation& done,
                                  const transfer_options& how) const;
 };
 
 struct start_wait_closed {
-    MILLRACE_API void operator()(channel& state, completion& done,
+    MILLRACE_API void operator()(channel& state, operation& done,
                                  const transfer_options& how) const;
 };
 
@@ -30,6 +30,10 @@ public:
     [[nodiscard]] endpoint_id id() const noexcept;
     [[nodiscard]] std::string remote_address() const;
     [[nodiscard]] millrace::transport transport() const noexcept;
+
+    /// False once either side has begun to close it, or it is known to have failed. Messages that
+    /// had arrived can still be received.
+    [[nodiscard]] bool is_open() const noexcept;
 
     friend bool operator==(const endpoint& a, const endpoint& b) noexcept {
         return a.id() == b.id();
@@ -125,8 +129,7 @@ private:
 
 template <>
 struct detail::result_of<endpoint> {
-    MILLRACE_API static endpoint take(completion& done,
-                                      const std::shared_ptr<core>& owner) noexcept;
+    MILLRACE_API static endpoint take(operation& done, const std::shared_ptr<core>& owner) noexcept;
 };
 
 }  // namespace millrace

@@ -9,8 +9,7 @@ namespace millrace {
 namespace detail {
 
 struct start_accept {
-    MILLRACE_API void operator()(handle& state, completion& done,
-                                 const transfer_options& how) const;
+    MILLRACE_API void operator()(handle& state, operation& done, const transfer_options& how) const;
 };
 
 }  // namespace detail

@@ -72,7 +72,7 @@ private:
 
 template <>
 struct detail::result_of<message> {
-    MILLRACE_API static message take(completion& done, const std::shared_ptr<core>& owner) noexcept;
+    MILLRACE_API static message take(operation& done, const std::shared_ptr<core>& owner) noexcept;
 };
 
 /// For the MPI layer.

@@ -96,7 +96,7 @@ public:
     /// Lets the operation run on and empties this. Its buffer must outlive it.
     void detach() noexcept {
         if (auto* state = std::exchange(state_, nullptr)) {
-            detail::detach(*state, [](detail::completion& ended) noexcept {
+            detail::detach(*state, [](detail::operation& ended) noexcept {
                 delete static_cast<detail::request_state<Result>*>(&ended);
             });
         }

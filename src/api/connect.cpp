@@ -9,12 +9,12 @@ namespace {
 /// A pending connect. The progress thread's callback shares it, and the engine guards it.
 class connect_operation final : public pending, public core_client {
 public:
-    connect_operation(completion& result, core& in, engine& held) noexcept
+    connect_operation(operation& result, core& in, engine& held) noexcept
         : pending(result), core_(in), engine_(held) {}
 
     void begin(std::shared_ptr<connect_operation> self, const std::string& address,
                time_point deadline) {
-        engine_.completions.begin(*this, deadline);
+        engine_.completions().begin(*this, deadline);
         try {
             task_ = core_.connect(address, core_.limits.key, engine_.own_greeting(),
                                   [self](const error_code& ec, established made) {
@@ -22,7 +22,7 @@ public:
                                       self->on_connected(ec, std::move(made));
                                   });
         } catch (...) {
-            engine_.completions.forget(done);
+            engine_.completions().forget(of());
             throw;
         }
         core_.clients.push_back(*this);
@@ -44,11 +44,10 @@ private:
         try {
             if (!ec) {
                 connection& opened = engine_.open();
-                made.peer.rank = -1;
-                opened.in.open(made.own.receive_window);
-                opened.attach(std::move(made.carrier), made.peer, std::move(made.remote_address));
-                opened.in.admit();
-                done.object = &opened;
+                opened.attach(std::move(made.carrier), made.own, made.peer,
+                              std::move(made.remote_address));
+                opened.in().admit();
+                of().object = &opened;
             }
             finish(ec);
         } catch (const std::bad_alloc&) {
@@ -58,7 +57,7 @@ private:
 
     void finish(const error_code& ec) noexcept {
         unlink();
-        engine_.completions.complete(done, ec);
+        engine_.completions().complete(of(), ec);
         self_.reset();
     }
 
@@ -70,12 +69,12 @@ private:
 
 }  // namespace
 
-void start_connect::operator()(mailbox& state, completion& done, const std::string& address,
+void start_connect::operator()(mailbox& state, operation& done, const std::string& address,
                                const transfer_options& how) const {
     core& in = *state.owner();
     in.start(done, how, [&](engine& held, const conditions& terms) {
         if (held.refusal()) {
-            held.completions.complete(done, held.refusal());
+            held.completions().complete(done, held.refusal());
         } else {
             const auto operation = std::make_shared<connect_operation>(done, in, held);
             operation->begin(operation, address, terms.deadline);

@@ -1,50 +1,23 @@
 #include <millrace/context.hpp>
 #include <thread>
 
-#include "api/core.hpp"
 #include "api/executor_link.hpp"
 #include "api/listener.hpp"
 #include "api/process_exit.hpp"
+#include "api/routed.hpp"
 
 namespace millrace {
 namespace detail {
 namespace {
 
 /// Receives from any endpoint.
-class context_state final : public mailbox {
+class context_state final : public routed_mailbox<context_state, mailbox> {
 public:
-    using mailbox::mailbox;
+    using routed_mailbox::routed_mailbox;
 
-    void receive(completion& done, int /*rank*/, match tags, segments room,
-                 const transfer_options& how) override {
-        owner()->start(done, room, how,
-                       [&](engine& held, buffer_list&& bytes, const conditions& terms) {
-                           held.matching.receive(done, key(held, tags), nullptr, std::move(bytes),
-                                                 terms, held.refusal());
-                       });
-    }
-
-    void probe(completion& done, int /*rank*/, match tags, const transfer_options& how) override {
-        owner()->start(done, how, [&](engine& held, const conditions& terms) {
-            held.matching.probe(done, key(held, tags), nullptr, terms, held.refusal());
-        });
-    }
-
-    std::optional<status> peek(int /*rank*/, match tags) override {
-        return owner()->peek([&](engine& held) { return held.matching.peek(key(held, tags)); });
-    }
-
-    void discard(int /*rank*/, match tags) override {
-        owner()->start_unattended([&](engine& held, completion& done) {
-            held.matching.probe(done, key(held, tags), nullptr, {}, held.refusal(),
-                                receive_operation::purpose::discard);
-        });
-    }
-
-private:
-    static match_key key(engine& held, match tags) noexcept {
-        held.left_behind.on_context_receive();
-        return key_for(0, match_key::any_source, tags);
+    static selector select(engine& held, int /*rank*/, match tags) noexcept {
+        held.left_behind().on_context_receive();
+        return {key_for(0, match_key::any_source, tags)};
     }
 };
 
@@ -68,7 +41,7 @@ private:
     /// CUDA forbids freeing memory that another process has mapped. A silent one is waited for
     /// until the peer timeout ends its connection.
     void await_unmapping() const noexcept {
-        const auto unmapped = driver::session(owner_->drive)->lender.withdraw(*range);
+        const auto unmapped = driver::session(owner_->drive)->moving().exporter().withdraw(*range);
         if (unmapped.valid() && !owner_->thread.is_current()) {
             unmapped.wait();
         }
@@ -139,7 +112,7 @@ context::context(const options& settings) : context(executor_type{}, settings) {
 
 context::context(executor_type executor, const options& settings) {
     auto owner = std::make_shared<detail::core>(settings);
-    detail::link_executor(owner, std::move(executor));
+    detail::executor_link::attach(owner, std::move(executor));
     detail::deliver_at_exit(owner);
     state_ = std::make_shared<detail::context_state>(std::move(owner));
 }
@@ -169,12 +142,12 @@ listener context::listen(std::string_view address, error_code& ec) const {
 }
 
 std::optional<endpoint> context::find(endpoint_id id) const {
-    detail::completion found;
+    detail::operation found;
     if (state_ && !state_->owner()->inherited()) {
         const detail::driver::session held(state_->owner()->drive);
         detail::connection* peer = held->find(id);
         // A communicator's connections are its own.
-        if (peer != nullptr && peer->held() && peer->in.admitted() && peer->peer_rank() < 0) {
+        if (peer != nullptr && peer->held() && peer->in().admitted() && !peer->in_group()) {
             peer->add_handle();
             found.object = peer;
         }
@@ -225,13 +198,7 @@ statistics context::statistics() const {
     millrace::statistics all;
     if (state_ && !state_->owner()->inherited()) {
         detail::core& owner = *state_->owner();
-        {
-            const detail::driver::session held(owner.drive);
-            all.messages_sent = held->messages_sent;
-            all.messages_received = held->messages_received;
-            all.unmatched_messages = held->matching.unmatched().size();
-            all.open_endpoints = held->open_connections();
-        }
+        detail::driver::session(owner.drive)->report(all);
         owner.cache.report(all);
         all.fallbacks = owner.fallbacks.list();
     }

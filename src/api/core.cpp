@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "connect/interfaces.hpp"
 #include "cuda/cuda.hpp"
+#include "memory/own_memory.hpp"
 
 namespace millrace::detail {
 namespace {
@@ -49,9 +50,17 @@ error_code core::inheritance() noexcept {
                       "the context belongs to the parent of this fork; make a new one");
 }
 
-void core::reject(completion& done, const error_code& why) noexcept {
+void core::reject(operation& done, const error_code& why) noexcept {
     done.error = why;
     done.hand_back();
+}
+
+// The driver is slow to say that it does not know an address. That the memory may be pinned as well
+// matters only to a message too long to be eager.
+bool core::is_pageable(segment bytes) const noexcept {
+    return bytes.size == 0 ||
+           (bytes.size <= largest_framed_for_gpu && on_stack_or_heap(bytes.data)) ||
+           gpu->classify(bytes.data).kind == memory_kind::pageable;
 }
 
 connector& core::connections() {
@@ -176,7 +185,7 @@ void core::shut_down() noexcept {
         driver::session(drive)->abort_all();
         run_until([](const engine& at) { return at.quiet(); });
         thread.stop();
-        driver::session(drive)->finish_shutdown();
+        driver::session(drive)->moving().free_buffers();
         cache.shut_down();
     });
 }

@@ -14,7 +14,7 @@
 
 namespace millrace::detail {
 
-struct executor_link;
+class executor_link;
 
 /// Something besides connections that has operations pending: a listener, a connect, a job of
 /// ranks.
@@ -64,7 +64,7 @@ public:
     /// Classifies the buffer, then calls `begin(engine&, buffer_list&&, conditions)` with the
     /// engine held. A failure on the way completes `done`.
     template <class Begin>
-    void start(completion& done, segments list, const transfer_options& how, Begin begin) noexcept {
+    void start(operation& done, segments list, const transfer_options& how, Begin begin) noexcept {
         if (inherited()) [[unlikely]] {
             reject(done, inheritance());
             return;
@@ -80,9 +80,6 @@ public:
                                    how.synchronous};
             const driver::session held(drive);
             begin(*held, std::move(buffer), terms);
-            if (done.work == nullptr) {
-                in_a_run.store(true, std::memory_order_relaxed);  // A hint.
-            }
         } catch (const std::bad_alloc&) {
             reject(done, error::out_of_resources);
         }
@@ -90,7 +87,7 @@ public:
 
     /// The same for an operation without a buffer: `begin(engine&, conditions)`.
     template <class Begin>
-    void start(completion& done, const transfer_options& how, Begin begin) noexcept {
+    void start(operation& done, const transfer_options& how, Begin begin) noexcept {
         const segment none;
         start(done, {&none, 1}, how,
               [&](engine& held, buffer_list&& /*none*/, const conditions& terms) {
@@ -98,13 +95,13 @@ public:
               });
     }
 
-    /// Calls `post(engine&, completion&)` with the engine held and a completion that nobody waits
+    /// Calls `post(engine&, operation&)` with the engine held and an operation that nobody waits
     /// for. `post` throws only before it has taken that.
     template <class Post>
     void start_unattended(Post post) {
         if (!inherited()) {
-            auto done = std::make_unique<completion>();
-            done->deliver = [](completion& ended) noexcept { delete &ended; };
+            auto done = std::make_unique<operation>();
+            done->deliver = [](operation& ended) noexcept { delete &ended; };
             const driver::session held(drive);
             post(*held, *done);
             static_cast<void>(done.release());
@@ -125,21 +122,23 @@ public:
         return found || !drive.turn() ? found : look();
     }
 
-    /// Follows every send, while the engine is still held.
-    void note_send(bool gathered) noexcept {
-        in_a_run.store(true, std::memory_order_relaxed);  // A hint.
-        if (gathered) {
-            drive.note_gathered();
-        }
+    /// Whether an operation on these bytes needs nothing but the CPU, and no more than to be
+    /// started.
+    [[nodiscard]] bool is_plain(segment bytes, memory_hint hint) const noexcept {
+        return !inherited() && (bytes.data != nullptr || bytes.size == 0) &&
+               (gpu == nullptr || hint == memory_hint::host || is_pageable(bytes));
+    }
+    [[nodiscard]] bool is_plain(segments list, const transfer_options& how) const noexcept {
+        return list.size() == 1 && !how.stream && is_plain(list[0], how.memory);
     }
 
-    [[nodiscard]] block_source& blocks() noexcept { return engine_.blocks; }
+    [[nodiscard]] block_source& blocks() noexcept { return engine_.moving().blocks(); }
 
     static time_point deadline_after(std::chrono::nanoseconds limit) noexcept;
 
     /// What every operation fails with where the context is `inherited`.
     static error_code inheritance() noexcept;
-    static void reject(completion& done, const error_code& why) noexcept;
+    static void reject(operation& done, const error_code& why) noexcept;
 
     const settings limits;
     device* const gpu;
@@ -164,11 +163,8 @@ public:
     /// Set once, by the context's constructor.
     std::shared_ptr<executor_link> executor;
 
-    /// A send has just started, or an operation has completed at once, so more like it may follow.
-    /// A hint: relaxed.
-    std::atomic<bool> in_a_run{false};
-
 private:
+    [[nodiscard]] bool is_pageable(segment bytes) const noexcept;
     connector& connections();
     void prepare(const established& made) noexcept;
     void run_until(bool (*reached)(const engine&)) noexcept;

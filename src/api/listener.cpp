@@ -17,12 +17,12 @@ class backlog final : public core_client {
 public:
     virtual ~backlog() = default;
 
-    void accept(engine& held, completion& done, time_point deadline) {
+    void accept(engine& held, operation& done, time_point deadline) {
         if (closed_) {
-            held.completions.complete(done, error::closed);
+            held.completions().complete(done, error::closed);
         } else if (connections_.empty()) {
-            auto waiting = std::make_unique<accept_operation>(done, held);
-            held.completions.begin(*waiting, deadline);
+            auto waiting = place_in<accept_operation>(done, held);
+            held.completions().begin(*waiting, deadline);
             accepts_.push_back(*waiting.release());
         } else {
             connection& first = *connections_.front();
@@ -45,13 +45,13 @@ public:
             connections_.pop_back();
             throw;
         }
-        made.peer.rank = -1;
-        connections_.back()->in.open(made.own.receive_window);
-        connections_.back()->attach(std::move(made.carrier), made.peer,
+        connections_.back()->attach(std::move(made.carrier), made.own, made.peer,
                                     std::move(made.remote_address));
         if (!accepts_.empty()) {
-            const std::unique_ptr<accept_operation> first(&accepts_.pop_front());
-            accept(held, first->done, never);
+            operation& first = accepts_.front().of();
+            held.completions().forget(first);
+            std::destroy_at(&accepts_.front());
+            accept(held, first, never);
         }
     }
 
@@ -70,21 +70,20 @@ public:
 
 private:
     struct accept_operation final : pending, list_hook<> {
-        accept_operation(completion& result, engine& in) noexcept : pending(result), owner(in) {}
+        accept_operation(operation& result, engine& in) noexcept : pending(result), owner(in) {}
 
         void cancel(const error_code& why) noexcept override {
-            owner.completions.complete(done, why);
-            delete this;
+            owner.completions().conclude(*this, why);
         }
 
         engine& owner;
     };
 
-    static void hand_out(engine& held, completion& done, connection& accepted) noexcept {
+    static void hand_out(engine& held, operation& done, connection& accepted) noexcept {
         // The accept completes ahead of any wildcard receive that its messages match.
         done.object = &accepted;
-        held.completions.complete(done);
-        accepted.guarded([&] { accepted.in.admit(); });
+        held.completions().complete(done);
+        accepted.guarded([&] { accepted.in().admit(); });
     }
 
     bool closed_ = false;
@@ -130,7 +129,7 @@ std::shared_ptr<handle> open_listener(const std::shared_ptr<core>& owner, std::s
     return state;
 }
 
-void start_accept::operator()(handle& state, completion& done, const transfer_options& how) const {
+void start_accept::operator()(handle& state, operation& done, const transfer_options& how) const {
     state.owner()->start(done, how, [&](engine& held, const conditions& terms) {
         static_cast<listener_state&>(state).waiting->accept(held, done, terms.deadline);
     });

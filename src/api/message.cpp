@@ -10,7 +10,7 @@ void discard(core& owner, arrival::pointer& claimed) noexcept {
         static_cast<void>(claimed.release());
     } else if (claimed) {
         const driver::session held(owner.drive);
-        inbox& from = claimed->from.in;
+        inbox& from = claimed->from().in();
         from.discard(std::move(claimed));
     }
 }
@@ -24,14 +24,14 @@ public:
     claim& operator=(const claim&) = delete;
     ~claim() override { discard(*owner(), message_); }
 
-    void receive(completion& done, int /*rank*/, match /*tags*/, segments room,
+    void receive(operation& done, int /*rank*/, match /*tags*/, segments room,
                  const transfer_options& how) override {
         owner()->start(
             done, room, how, [&](engine& held, buffer_list&& bytes, const conditions& terms) {
                 if (message_) {
-                    held.matching.receive(done, message_, std::move(bytes), terms);
+                    held.matching().receive(done, message_, std::move(bytes), terms);
                 } else {
-                    held.completions.complete(
+                    held.completions().complete(
                         done, explain(error::invalid_argument, "the message was already received"));
                 }
             });
@@ -43,7 +43,7 @@ private:
 
 }  // namespace
 
-message result_of<message>::take(completion& done, const std::shared_ptr<core>& owner) noexcept {
+message result_of<message>::take(operation& done, const std::shared_ptr<core>& owner) noexcept {
     message made;
     made.header_ = done.result;
     arrival::pointer claimed(static_cast<arrival*>(std::exchange(done.object, nullptr)));

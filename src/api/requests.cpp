@@ -6,7 +6,7 @@
 
 namespace millrace::detail {
 
-void cancel(core& owner, completion& done) noexcept {
+void cancel(core& owner, operation& done) noexcept {
     if (owner.inherited()) {
         return;
     }
@@ -16,7 +16,7 @@ void cancel(core& owner, completion& done) noexcept {
     }
 }
 
-void detach(request_base& pending, void (*destroy)(completion&) noexcept) noexcept {
+void detach(request_base& pending, void (*destroy)(operation&) noexcept) noexcept {
     if (!pending.done()) {
         const std::shared_ptr<core> owner =
             pending.owner;  // The request may be gone before the end.
@@ -32,7 +32,7 @@ void detach(request_base& pending, void (*destroy)(completion&) noexcept) noexce
     destroy(pending);
 }
 
-void reject_empty_handle(completion& done) noexcept {
+void reject_empty_handle(operation& done) noexcept {
     core::reject(done, explain(error::invalid_argument, "the handle is empty"));
 }
 
@@ -72,7 +72,7 @@ void drive_until_any(std::span<request_base* const> requests,
                 return;
             }
         }
-        first.drive.wait(requests, std::min(deadline, now + driver::tick_period));
+        first.drive.wait(requests, std::min(deadline, now + first.drive.tick_period()));
     }
 }
 

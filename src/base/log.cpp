@@ -8,6 +8,9 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <vector>
+
+#include "base/engine_hold.hpp"
 
 namespace millrace {
 namespace {
@@ -34,7 +37,19 @@ struct destination {
     spdlog::logger standard_error{"millrace", std::make_shared<spdlog::sinks::stderr_sink_st>()};
 };
 
+/// What this thread has logged while holding an engine. A plain pointer outlasts the thread's
+/// destructors, which may still close a context.
+using kept_lines = std::vector<std::pair<log_level, std::string>>;
+thread_local kept_lines* kept = nullptr;
+
 }  // namespace
+
+void detail::engine_hold::write_kept_lines() noexcept {
+    const std::unique_ptr<kept_lines> lines(std::exchange(kept, nullptr));
+    for (const auto& [level, line] : *lines) {
+        write_log(level, line);
+    }
+}
 
 void set_log_sink(log_sink sink) {
     destination& to = destination::instance();
@@ -54,6 +69,12 @@ void detail::write_log(log_level level, std::string_view line) noexcept {
     constexpr std::array levels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
                                 spdlog::level::err, spdlog::level::off};
     try {
+        if (engine_hold::held()) {
+            kept = kept != nullptr ? kept : new kept_lines;
+            engine_hold::note_kept_line();
+            kept->emplace_back(level, line);
+            return;
+        }
         destination& to = destination::instance();
         const std::scoped_lock lock(to.mutex);
         if (to.sink) {

@@ -101,8 +101,8 @@ private:
 void layout(auto& wire, greeting& part) {
     wire.field(part.receive_window);
     wire.field(part.max_announcements);
-    wire.field(part.rank);
-    wire.field(part.door);
+    wire.field(part.label);
+    wire.field(part.nonce);
 }
 
 void layout(auto& wire, route& part) {

@@ -1,6 +1,6 @@
 #include "group/call_ledger.hpp"
 
-#include "protocol/completions.hpp"
+#include "protocol/pending.hpp"
 
 namespace millrace::detail {
 
@@ -8,7 +8,7 @@ void call_ledger::break_from(const failure& first) noexcept {
     broken_from_ = std::min(broken_from_, first.call);
     cause_ = cause_ ? cause_ : first.cause;
     if (verdict()) {
-        for (const completion& each : legs_) {
+        for (const operation& each : legs_) {
             if (each.work != nullptr) {
                 each.work->cancel(cause_);
             }

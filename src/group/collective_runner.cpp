@@ -46,7 +46,7 @@ void collective_runner::end_call(const error_code& outcome, bool may_refuse) noe
     call_ledger& ledger = who_.ledger();
     ranks_.collectives.report(ledger, rank_, outcome, may_refuse && !ledger.went_ahead());
     if (ledger.verdict()) {
-        held->matching.close_space(who_.space + 1);
+        held->matching().close_space(who_.space + 1);
     }
 }
 
@@ -99,31 +99,29 @@ error_code collective_runner::run(std::span<const leg> legs, std::span<leg_state
     return first;
 }
 
-void collective_runner::start(const leg& which, completion& done) noexcept {
+void collective_runner::start(const leg& which, operation& done) noexcept {
     if (const error_code ec = check_rank(which.rank, static_cast<int>(who_.members.size()))) {
         core::reject(done, ec);
         return;
     }
-    core_.start(done, which.bytes, {},
-                [&](engine& held, buffer_list&& bytes, const conditions& terms) {
-                    if (const error_code broken = who_.ledger().verdict()) {
-                        held.completions.complete(done, broken);
-                        return;
-                    }
-                    const peer_entry& member = who_.members[which.rank];
-                    connection& peer = ranks_.reach(member.world_rank);
-                    if (which.direction == leg::way::send) {
-                        peer.send(done, member.space + 1, rank_, tag_, std::move(bytes), terms);
-                        core_.note_send(done.gathered);
-                    } else {
-                        held.matching.receive(done, key_for(who_.space + 1, which.rank, any_tag),
-                                              &peer, std::move(bytes), terms,
-                                              held.refusal() ? held.refusal() : peer.ending());
-                    }
-                });
+    core_.start(
+        done, which.bytes, {}, [&](engine& held, buffer_list&& bytes, const conditions& terms) {
+            if (const error_code broken = who_.ledger().verdict()) {
+                held.completions().complete(done, broken);
+                return;
+            }
+            const peer_entry& member = who_.members[which.rank];
+            connection& peer = ranks_.reach(member.world_rank);
+            if (which.direction == leg::way::send) {
+                peer.send(done, member.space + 1, rank_, tag_, std::move(bytes), terms);
+            } else {
+                held.matching().receive(done, {key_for(who_.space + 1, which.rank, any_tag), &peer},
+                                        std::move(bytes), terms);
+            }
+        });
 }
 
-error_code collective_runner::fault_of(const leg& which, const completion& done) const noexcept {
+error_code collective_runner::fault_of(const leg& which, const operation& done) const noexcept {
     if (done.error && done.error != error::truncated) {
         return done.error;
     }

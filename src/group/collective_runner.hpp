@@ -25,8 +25,8 @@ private:
 
     error_code run(std::span<const leg> legs, std::span<leg_state> states,
                    std::span<request_base*> pending) noexcept;
-    void start(const leg& which, completion& done) noexcept;
-    [[nodiscard]] error_code fault_of(const leg& which, const completion& done) const noexcept;
+    void start(const leg& which, operation& done) noexcept;
+    [[nodiscard]] error_code fault_of(const leg& which, const operation& done) const noexcept;
     error_code fail(const leg& which, const error_code& fault) noexcept;
 
     membership& who_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "api/routed.hpp"
 #include "group/collective_call.hpp"
 #include "group/collective_runner.hpp"
 #include "group/spaces.hpp"
@@ -10,13 +11,10 @@
 namespace millrace::detail {
 namespace {
 
-/// Past this the copy outweighs what `try_send` and `try_post` save, and a refusal grows likely.
-constexpr std::size_t largest_tried = 8 * kib;
-
-class group_state final : public group {
+class group_state final : public routed_channel<group_state, group> {
 public:
     group_state(const std::shared_ptr<membership>& who, int own_rank)
-        : group({who, who->of->owner.get()}),
+        : routed_channel({who, who->of->owner.get()}),
           who_(*who),
           ranks_(*who->of->ranks),
           calls_(*who, own_rank) {
@@ -36,83 +34,37 @@ public:
     }
     [[nodiscard]] int host() const noexcept override { return who_.of->hosts[who_.of->rank]; }
 
-    void send(completion& done, int to, std::uint64_t tag, segments data,
-              const transfer_options& how) override {
-        if (to < 0 || to >= size) {
-            core::reject(done, check_rank(to, size));
-            return;
-        }
-        core& in = *owner();
-        in.start(done, data, how,
-                 [&](engine& /*held*/, buffer_list&& bytes, const conditions& terms) {
-                     const peer_entry& member = who_.members[to];
-                     ranks_.reach(member.world_rank)
-                         .send(done, member.space, rank, tag, std::move(bytes), terms);
-                     in.note_send(done.gathered);
-                 });
+    [[nodiscard]] bool is_destination(int to) const noexcept { return to >= 0 && to < size; }
+    [[nodiscard]] bool is_source(int from) const noexcept {
+        return from == any_rank || is_destination(from);
     }
 
-    bool try_send(int to, std::uint64_t tag, segment data) noexcept override {
-        core& in = *owner();
+    [[nodiscard]] error_code no_such_source(int from) const noexcept {
+        return check_rank(from == minus_one ? -1 : from, size);
+    }
+
+    [[nodiscard]] destination known(int to) const noexcept {
         const peer_entry member = who_.members[to];
-        if (!may_try(data)) {
-            return false;
-        }
-        const driver::session held(in.drive);
-        connection* const peer = ranks_.known(member.world_rank);
-        const outbox::attempt result = peer != nullptr
-                                           ? peer->try_send(member.space, rank, tag, data)
-                                           : outbox::attempt::refused;
-        in.note_send(result == outbox::attempt::gathered);
-        return result != outbox::attempt::refused;
+        return {ranks_.known(member.world_rank), member.space, rank};
     }
 
-    [[gnu::flatten]] bool try_post(completion& done, int from, match tags, std::byte* room,
-                                   std::size_t bytes) noexcept override {
-        if (!may_try({room, bytes})) {
-            return false;
-        }
-        const driver::session held(owner()->drive);
-        connection* const peer = ranks_.known(world_rank(from));
-        if (peer == nullptr || held->matching.unmatched().size() != 0 || refusal(*held, peer) ||
-            held->cache.has_declared()) {
-            return false;
-        }
-        try {
-            held->matching.post_bound(*new receive_operation(
-                done, buffer_list(segment{room, bytes}), *held, key(from, tags), peer));
-        } catch (const std::bad_alloc&) {
-            return false;
-        }
-        return true;
+    destination reach(int to) {
+        ranks_.reach(world_rank(to));
+        return known(to);
     }
 
-    void receive(completion& done, int from, match tags, segments room,
-                 const transfer_options& how) override {
-        if (!admits(done, from)) {
-            return;
-        }
-        owner()->start(done, room, how,
-                       [&](engine& held, buffer_list&& bytes, const conditions& terms) {
-                           connection* peer = sender(from);
-                           held.matching.receive(done, key(from, tags), peer, std::move(bytes),
-                                                 terms, refusal(held, peer));
-                       });
+    selector select(engine& /*held*/, int from, match tags) {
+        return {key(from, tags), from != any_rank ? &ranks_.reach(world_rank(from)) : nullptr,
+                &who_.loss()};
     }
 
-    void probe(completion& done, int from, match tags, const transfer_options& how) override {
-        look(done, from, tags, how, receive_operation::purpose::claim);
+    /// Looking connects to nobody.
+    selector select_to_peek(engine& /*held*/, int from, match tags) const noexcept {
+        return {key(from, tags)};
     }
 
-    void await_message(completion& done, int from, match tags) override {
-        look(done, from, tags, {}, receive_operation::purpose::peek);
-    }
-
-    std::optional<status> peek(int from, match tags) override {
-        if (!is_source(from)) {
-            throw_error(no_such_source(from));
-        }
-        return owner()->peek([&](engine& held) { return held.matching.peek(key(from, tags)); });
+    void await_message(operation& done, int from, match tags) override {
+        look(done, from, tags, {}, matcher::purpose::peek);
     }
 
     error_code death_of(int from) noexcept override {
@@ -126,18 +78,6 @@ public:
         const int member = world_rank(from);
         return std::ranges::count(ranks_.dead(), member) != 0 ? roster::death_of(member)
                                                               : error_code{};
-    }
-
-    void discard(int from, match tags) override {
-        if (!is_source(from)) {
-            throw_error(no_such_source(from));
-        }
-        owner()->start_unattended([&](engine& held, completion& done) {
-            connection* peer = sender(from);
-            held.matching.probe(done, key(from, tags), peer, {},
-                                peer != nullptr ? refusal(held, peer) : held.refusal(),
-                                receive_operation::purpose::discard);
-        });
     }
 
     error_code begin_call(collective kind, int root) noexcept override {
@@ -193,54 +133,10 @@ private:
         return make_group(who_.of, std::move(members), static_cast<int>(own_rank));
     }
 
-    /// Pinned memory is left out: a receive would have to remember its kind.
-    [[nodiscard]] bool may_try(segment bytes) const noexcept {
-        device* const gpu = owner()->gpu;
-        return bytes.size <= largest_tried && !owner()->inherited() &&
-               (gpu == nullptr || gpu->classify(bytes.data).kind == memory_kind::pageable);
-    }
-
-    [[nodiscard]] bool is_source(int from) const noexcept {
-        return from == any_rank || (from >= 0 && from < size);
-    }
-
-    [[nodiscard]] error_code no_such_source(int from) const noexcept {
-        return check_rank(from == minus_one ? -1 : from, size);
-    }
-
-    bool admits(completion& done, int from) const noexcept {
-        if (!is_source(from)) {
-            core::reject(done, no_such_source(from));
-        }
-        return is_source(from);
-    }
-
     [[nodiscard]] match_key key(int from, match tags) const noexcept {
         return key_for(who_.space,
                        from == any_rank ? match_key::any_source : static_cast<std::uint64_t>(from),
                        tags);
-    }
-
-    connection* sender(int from) {
-        return from != any_rank ? &ranks_.reach(world_rank(from)) : nullptr;
-    }
-
-    [[nodiscard]] const error_code& refusal(const engine& held,
-                                            const connection* peer) const noexcept {
-        if (held.refusal()) {
-            return held.refusal();
-        }
-        return peer != nullptr ? peer->ending() : who_.loss();
-    }
-
-    void look(completion& done, int from, match tags, const transfer_options& how,
-              receive_operation::purpose aim) {
-        if (admits(done, from)) {
-            owner()->start(done, how, [&](engine& held, const conditions& terms) {
-                connection* peer = sender(from);
-                held.matching.probe(done, key(from, tags), peer, terms, refusal(held, peer), aim);
-            });
-        }
     }
 
     membership& who_;

@@ -59,9 +59,9 @@ error_code job::start() {
         return ec;
     }
     const int size = launcher_ ? launcher_->size : 1;
-    if (size > wire::envelope::most_ranks) {
+    if (size > wire::envelope::most_members) {
         return make_error(error::startup_failed, "a job of ", size, " ranks is over the limit of ",
-                          wire::envelope::most_ranks);
+                          wire::envelope::most_members);
     }
     rank = launcher_ ? launcher_->rank : 0;
     {
@@ -88,7 +88,7 @@ error_code job::meet() {
     error_code ec;
     const std::string key = agree_on_key(*launcher_, owner->limits.key, ec);
     const placement place = place_rank(*launcher_, owner->limits, ec);
-    const std::string card = ec ? "" : open_door(place.host, key, ec);
+    const std::string card = ec ? "" : open_port(place.host, key, ec);
     const std::vector<std::string> cards = launcher_->share(card, ec);
     const std::vector<rank_address> addresses = read_cards(cards, ec);
     if (ec) {
@@ -109,7 +109,7 @@ error_code job::meet() {
     return ec ? ec : launcher_->conclude(place.host, key);
 }
 
-std::string job::open_door(const std::string& host, const std::string& key, error_code& ec) {
+std::string job::open_port(const std::string& host, const std::string& key, error_code& ec) {
     const auto accepted = [in = owner.get(), to = ranks](established made) {
         const driver::session held(in->drive);
         to->on_accepted(std::move(made));
@@ -119,7 +119,7 @@ std::string job::open_door(const std::string& host, const std::string& key, erro
     listener_ = owner->listen(
         format_address({transport::automatic, host, 0}), key, [own] { return own; }, accepted,
         address, ec);
-    return concat(new_spaces(*owner), ' ', host_identity(), ' ', address, ' ', own.door);
+    return concat(new_spaces(*owner), ' ', host_identity(), ' ', address, ' ', own.nonce);
 }
 
 std::vector<rank_address> job::read_cards(const std::vector<std::string>& cards, error_code& ec) {
@@ -130,7 +130,7 @@ std::vector<rank_address> job::read_cards(const std::vector<std::string>& cards,
         std::uint32_t space = 0;
         std::string host;
         rank_address& where = addresses.emplace_back();
-        if (!(card >> space >> host >> where.text >> where.door) || space == 0 || space % 2 != 0) {
+        if (!(card >> space >> host >> where.text >> where.nonce) || space == 0 || space % 2 != 0) {
             ec = make_error(error::startup_failed, "rank ", each, " sent a malformed address");
         }
         world.push_back({each, space});

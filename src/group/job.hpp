@@ -37,7 +37,7 @@ private:
     error_code meet();
 
     /// Starts listening, and returns this rank's card.
-    std::string open_door(const std::string& host, const std::string& key, error_code& ec);
+    std::string open_port(const std::string& host, const std::string& key, error_code& ec);
     std::vector<rank_address> read_cards(const std::vector<std::string>& cards, error_code& ec);
     [[nodiscard]] error_code unreachable_neighbour(
         const std::vector<rank_address>& addresses) const;

@@ -32,11 +32,11 @@ membership::~membership() {
 void membership::retire(engine& held) noexcept {
     close_spaces(held, space);
     of->ranks->collectives.close(space);
-    const auto own = [this](const receive_operation& each) { return each.key().space == space; };
-    held.matching.withdraw_unbound(own, operation_aborted());
+    const auto own = [this](const pending_receive& each) { return each.key().space == space; };
+    held.matching().withdraw_unbound(own, operation_aborted());
     for (const peer_entry& member : members) {
         if (connection* peer = of->ranks->known(member.world_rank)) {
-            held.matching.withdraw_among(peer->in.discards, own, operation_aborted());
+            peer->in().drop_discards(space);
         }
     }
 }
@@ -46,9 +46,9 @@ void membership::on_death(engine& held, int world_rank, const error_code& why) n
         return;
     }
     loss_ = why;
-    held.matching.withdraw_unbound(
-        [this](const receive_operation& each) {
-            return each.key().space == space && each.aim != receive_operation::purpose::discard;
+    held.matching().withdraw_unbound(
+        [this](const pending_receive& each) {
+            return each.key().space == space && each.aim() != matcher::purpose::discard;
         },
         why);
     ledger_->break_from({0, why});

@@ -10,9 +10,24 @@
 namespace millrace::detail {
 namespace {
 
-void drop(connection*& knock) noexcept {
-    if (knock != nullptr) {
-        std::exchange(knock, nullptr)->drop_handle();
+// A notice starts with one of these.
+constexpr char about_a_death = 'd';
+constexpr char about_a_collective = 'c';
+
+void post_death(connection& to, int rank) noexcept {
+    std::array<char, 1 + sizeof rank> notice{about_a_death};
+    std::memcpy(&notice[1], &rank, sizeof rank);
+    to.post_notice({notice.data(), notice.size()});
+}
+
+void post_about_collective(connection& to, std::string_view notice) noexcept {
+    to.guarded([&] { to.post_notice(concat(about_a_collective, notice)); });
+}
+
+void drop(connection*& held) noexcept {
+    if (held != nullptr) {
+        held->forget_observer();
+        std::exchange(held, nullptr)->drop_handle();
     }
 }
 
@@ -32,7 +47,7 @@ roster::roster(core& in, engine& held, int rank, int size)
                   [this](std::string_view notice) {
                       for (const member& each : members_) {
                           if (each.peer != nullptr) {
-                              each.peer->post_notice(notice);
+                              post_about_collective(*each.peer, notice);
                           }
                       }
                   }),
@@ -40,24 +55,23 @@ roster::roster(core& in, engine& held, int rank, int size)
       engine_(held),
       rank_(rank),
       members_(size) {
-    std::memcpy(&door_, handshake::random_token().data(), sizeof door_);
+    std::memcpy(&listener_nonce_, handshake::random_token().data(), sizeof listener_nonce_);
     dead_.reserve(size);
     core_.clients.push_back(*this);
-    engine_.observer = this;
 }
 
 greeting roster::own_greeting() const noexcept {
     greeting own = engine_.own_greeting();
-    own.receive_window = engine_.limits.receive_window;  // A job's ranks are never held off.
-    own.rank = rank_;
-    own.door = door_;
+    own.receive_window = engine_.limits().receive_window;  // A job's ranks are never held off.
+    own.label = rank_;
+    own.nonce = listener_nonce_;
     return own;
 }
 
 void roster::set_addresses(std::vector<rank_address> by_rank, std::string key) noexcept {
     key_ = std::move(key);
     addresses_ = std::move(by_rank);
-    // A quicker rank may have knocked already.
+    // A quicker rank may have asked already.
     for (int rank = rank_ + 1; rank < std::ssize(members_); ++rank) {
         if (connection* waiting = members_[rank].peer) {
             waiting->guarded([&] { dial(rank); });
@@ -65,15 +79,22 @@ void roster::set_addresses(std::vector<rank_address> by_rank, std::string key) n
     }
 }
 
-connection& roster::open(int rank) {
+connection& roster::new_connection(int rank) {
     connection& made = engine_.open();
+    made.join_group(*this, rank);
+    return made;
+}
+
+connection& roster::open(int rank) {
+    connection& made = new_connection(rank);
     members_[rank].peer = &made;
-    made.in.admit();
+    made.in().admit();
     made.guarded([&] {
         if (disbanded_) {
+            made.forget_observer();
             made.abort();
         } else if (rank == rank_) {
-            made.attach(make_self_link(), own_greeting(), "this rank");
+            made.attach(make_self_link(), own_greeting(), own_greeting(), "this rank");
         } else if (is_dead(rank)) {
             give_up_on(rank, death_of(rank));
         } else if (!addresses_.empty()) {
@@ -86,7 +107,7 @@ connection& roster::open(int rank) {
 void roster::dial(int rank) {
     members_[rank].dialling = rank > rank_;
     greeting own = own_greeting();
-    own.door = addresses_[rank].door;
+    own.nonce = addresses_[rank].nonce;
     core_.connect(addresses_[rank].text, key_, own,
                   [self = shared_from_this(), rank](const error_code& ec, established made) {
                       const driver::session held(self->core_.drive);
@@ -99,74 +120,69 @@ void roster::dial(int rank) {
 void roster::on_dialled(int rank, const error_code& ec, established made) {
     member& other = members_[rank];
     other.dialling = false;
-    if (other.peer->peer_rank() >= 0 || other.peer->closed()) {
-        return;  // The knock was overtaken by what it asks for, or by the rank's death.
+    if (!other.peer->connecting()) {
+        return;  // The request was overtaken by what it asks for, or by the rank's death.
     }
     if (ec && is_dead(rank)) {
         other.peer->fail(death_of(rank));
-    } else if (ec == error::connection_failed || (!ec && made.peer.door != addresses_[rank].door)) {
+    } else if (ec == error::connection_failed ||
+               (!ec && made.peer.nonce != addresses_[rank].nonce)) {
         other.peer->fail(absence(rank, ec ? ec.message() : "another process has its port"));
     } else if (ec) {
         other.peer->fail(ec);
     } else if (rank > rank_) {
         attach(*other.peer, std::move(made));
     } else {
-        other.knock = &engine_.open();
-        other.knock->watched = true;
-        attach(*other.knock, std::move(made));
+        other.request = &new_connection(rank);
+        other.request->watch_always();
+        attach(*other.request, std::move(made));
     }
 }
 
 void roster::on_accepted(established made) {
-    const int rank = made.peer.rank;
-    if (disbanded_ || made.peer.door != door_ || rank < 0 || rank >= std::ssize(members_) ||
-        rank == rank_) {
+    const int rank = made.peer.label;
+    if (disbanded_ || made.peer.nonce != listener_nonce_ || rank < 0 ||
+        rank >= std::ssize(members_) || rank == rank_) {
         return;
     }
     member& other = members_[rank];
     if (rank < rank_) {
         if (other.peer == nullptr) {
-            other.peer = &engine_.open();
-            other.peer->in.admit();
+            other.peer = &new_connection(rank);
+            other.peer->in().admit();
         }
-        if (other.peer->peer_rank() < 0) {
+        if (other.peer->connecting()) {
             attach(*other.peer, std::move(made));
-            drop(other.knock);
+            drop(other.request);
         }
-    } else if (other.knock == nullptr && !reach(rank).closed()) {
-        other.knock = &engine_.open();
-        attach(*other.knock, std::move(made));
+    } else if (other.request == nullptr && !reach(rank).ending()) {
+        other.request = &new_connection(rank);
+        attach(*other.request, std::move(made));
     }
 }
 
 void roster::attach(connection& to, established made) noexcept {
-    to.attach(std::move(made.carrier), made.peer, std::move(made.remote_address));
+    to.attach(std::move(made.carrier), made.own, made.peer, std::move(made.remote_address));
     to.post({.kind = wire::type::pong});
     for (const std::string& notice : collectives.recent()) {
-        to.post_notice(notice);
+        post_about_collective(to, notice);
     }
     for (const int rank : dead_) {
-        to.post({.kind = wire::type::death, .id = static_cast<std::uint32_t>(rank)});
+        post_death(to, rank);
     }
 }
 
 void roster::on_ending(connection& which) noexcept {
-    const int linked = which.peer_rank();
-    const auto found = linked >= 0 && linked < std::ssize(members_)
-                           ? members_.begin() + linked
-                           : std::ranges::find(members_, &which, &member::peer);
-    if (found == members_.end()) {
-        return;
-    }
-    const auto rank = static_cast<int>(found - members_.begin());
-    if (&which == found->knock) {
-        drop(found->knock);
-        if (rank < rank_ && found->peer->peer_rank() < 0) {
+    const int rank = which.label();
+    member* const found = &members_[rank];
+    if (&which == found->request) {
+        drop(found->request);
+        if (rank < rank_ && found->peer->connecting()) {
             found->peer->guarded(
                 [&] { give_up_on(rank, absence(rank, which.ending().message())); });
         }
     } else if (&which == found->peer) {
-        drop(found->knock);
+        drop(found->request);
         // A rank that is leaving hangs up on a new link without a word, and one that takes a link
         // speaks at once. A failure of this side's own says nothing about it.
         if (which.ever_heard() &&
@@ -182,8 +198,7 @@ void roster::on_ending(connection& which) noexcept {
 void roster::give_up_on(int rank, const error_code& why) {
     core_.thread.post([self = shared_from_this(), rank, why] {
         const driver::session held(self->core_.drive);
-        if (connection* peer = self->members_[rank].peer;
-            !self->disbanded_ && peer->peer_rank() < 0) {
+        if (connection* peer = self->members_[rank].peer; !self->disbanded_ && peer->connecting()) {
             peer->fail(why);
         }
     });
@@ -219,9 +234,14 @@ error_code roster::death_of(int rank) noexcept {
                       " of the job has died, stopped answering or left too early");
 }
 
-void roster::on_death_notice(std::uint32_t rank) noexcept {
-    if (rank < members_.size()) {
+void roster::on_notice(frame_view bytes) noexcept {
+    char about = 0;
+    wire::take(bytes, about);
+    if (std::uint32_t rank = 0;
+        about == about_a_death && wire::take(bytes, rank) && rank < members_.size()) {
         record_death(static_cast<int>(rank));
+    } else if (about == about_a_collective) {
+        collectives.on_notice(bytes);
     }
 }
 
@@ -241,7 +261,7 @@ void roster::record_death(int rank) noexcept {
     dead_.push_back(rank);
     for (const member& each : members_) {
         if (each.peer != nullptr) {
-            each.peer->post({.kind = wire::type::death, .id = static_cast<std::uint32_t>(rank)});
+            post_death(*each.peer, rank);
         }
     }
     for (death_listener& each : listeners) {
@@ -266,7 +286,7 @@ void roster::take_last_messages(int rank) noexcept {
     if (other.peer == nullptr || other.dialling) {
         return;
     }
-    if (other.peer->peer_rank() < 0) {
+    if (other.peer->connecting()) {
         other.peer->fail(death_of(rank));
         return;
     }
@@ -287,7 +307,7 @@ void roster::tell_communicators() noexcept {
 void roster::on_shutdown() noexcept {
     disbanded_ = true;
     for (const member& each : members_) {
-        if (each.peer != nullptr && each.peer->peer_rank() < 0) {
+        if (each.peer != nullptr && each.peer->connecting()) {
             each.peer->fail(operation_aborted());
         }
     }
@@ -296,11 +316,8 @@ void roster::on_shutdown() noexcept {
 void roster::disband() noexcept {
     on_shutdown();
     unlink();
-    if (engine_.observer == this) {
-        engine_.observer = nullptr;
-    }
     for (member& each : members_) {
-        drop(each.knock);
+        drop(each.request);
         drop(each.peer);
     }
     for (const auto& [space, ledger] : collectives.all()) {

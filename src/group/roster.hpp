@@ -22,13 +22,13 @@ protected:
 /// listener is also known by a random number.
 struct rank_address {
     std::string text;
-    std::uint64_t door = 0;
+    std::uint64_t nonce = 0;
 };
 
 /// The connections of one job, by world rank, and who has died. The engine guards it.
 ///
-/// A pair of ranks has one connection, which the lower rank dials. The higher asks for it by
-/// knocking: it dials a connection that carries nothing, and closes that when the real one comes.
+/// A pair of ranks has one connection, which the lower rank dials. The higher asks for it with a
+/// *request*: a connection that carries nothing, and that it closes when the real one comes.
 /// Each rank is also connected to the next that has not left, so every death is seen, and passed on
 /// from rank to rank.
 class roster final : public core_client,
@@ -72,11 +72,12 @@ public:
 private:
     struct member {
         connection* peer = nullptr;
-        connection* knock = nullptr;
+        connection* request = nullptr;
         bool dialling = false;  ///< For the connection itself.
     };
 
     connection& open(int rank);
+    connection& new_connection(int rank);
     void dial(int rank);
     void give_up_on(int rank, const error_code& why);
     [[nodiscard]] bool is_dead(int rank) const noexcept;
@@ -88,14 +89,13 @@ private:
     void attach(connection& to, established made) noexcept;
 
     void on_ending(connection& which) noexcept override;
-    void on_death_notice(std::uint32_t rank) noexcept override;
-    void on_notice(frame_view bytes) noexcept override { collectives.on_notice(bytes); }
+    void on_notice(frame_view bytes) noexcept override;
     void on_shutdown() noexcept override;
 
     core& core_;
     engine& engine_;
     int rank_;
-    std::uint64_t door_ = 0;
+    std::uint64_t listener_nonce_ = 0;
     bool disbanded_ = false;
     std::vector<member> members_;
     std::vector<rank_address> addresses_;  ///< Empty until the ranks have met.

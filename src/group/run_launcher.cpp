@@ -105,7 +105,7 @@ private:
 
 std::unique_ptr<launcher> join_millrace_run(const settings& limits, error_code& ec) {
     auto made = std::make_unique<run_launcher>(limits);
-    made->size = number_in("MILLRACE_SIZE", 1, wire::envelope::most_ranks, ec);
+    made->size = number_in("MILLRACE_SIZE", 1, wire::envelope::most_members, ec);
     if (made->size == 1) {
         return nullptr;
     }

@@ -14,15 +14,15 @@ inline std::uint32_t new_spaces(core& in) {
     std::uint32_t first = next += 2;
     first = first != 0 ? first : next += 2;
     const driver::session held(in.drive);
-    held->matching.open_space(first);
-    held->matching.open_space(first + 1);
+    held->matching().open_space(first);
+    held->matching().open_space(first + 1);
     return first;
 }
 
 /// Throws away what has come for a pair of spaces, and what still will.
 inline void close_spaces(engine& held, std::uint32_t first) noexcept {
-    held.matching.close_space(first);
-    held.matching.close_space(first + 1);
+    held.matching().close_space(first);
+    held.matching().close_space(first + 1);
 }
 
 }  // namespace millrace::detail

@@ -36,7 +36,7 @@ std::string master_host(error_code& ec) {
 }  // namespace
 
 std::unique_ptr<launcher> join_by_variables(const settings& limits, error_code& ec) {
-    const int size = number_in("WORLD_SIZE", 1, wire::envelope::most_ranks, ec);
+    const int size = number_in("WORLD_SIZE", 1, wire::envelope::most_members, ec);
     if (!ec && size == 1 && variable("RANK").empty()) {
         return nullptr;
     }

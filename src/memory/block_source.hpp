@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/obituaries.hpp"
+#include "base/release_queue.hpp"
 #include "memory/registration_cache.hpp"
 
 namespace millrace::detail {
@@ -18,7 +18,7 @@ public:
 
 private:
     registration_cache& cache_;
-    obituaries deaths_;
+    release_queue deaths_;
 };
 
 }  // namespace millrace::detail

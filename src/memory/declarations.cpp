@@ -16,6 +16,7 @@ void declaration_set::add(const std::shared_ptr<declaration>& declared) noexcept
     declared->self = declared;
     tree_.insert(*declared);
     empty_ = false;
+    ++version_;
 }
 
 std::shared_ptr<declaration> declaration_set::remove(const declared_range& declared) noexcept {
@@ -50,6 +51,20 @@ std::shared_ptr<declaration> declaration_set::containing(interval range) const n
     const std::scoped_lock lock(mutex_);
     const declaration* found = tree_.containing(range, any_declaration);
     return found != nullptr ? found->self : nullptr;
+}
+
+interval declaration_set::clear_around(interval range) const noexcept {
+    const std::scoped_lock lock(mutex_);
+    if (tree_.empty()) {
+        return all_addresses;
+    }
+    for (const std::size_t grain : {64 * gib, 2 * mib, 4 * kib}) {
+        const interval around{round_down(range.begin, grain), round_up(range.end, grain)};
+        if (tree_.overlapping(around, any_declaration) == nullptr) {
+            return around;
+        }
+    }
+    return {};
 }
 
 std::vector<std::shared_ptr<declaration>> declaration_set::eager() const {

@@ -39,12 +39,17 @@ public:
 
     [[nodiscard]] std::vector<std::shared_ptr<declaration>> eager() const;
 
-    [[nodiscard]] const std::atomic<bool>& empty() const noexcept { return empty_; }
+    /// A stretch around `range` that no declaration touches, or an empty one.
+    [[nodiscard]] interval clear_around(interval range) const noexcept;
+
+    /// Counts the additions.
+    [[nodiscard]] const std::atomic<std::uint64_t>& version() const noexcept { return version_; }
 
 private:
     mutable std::mutex mutex_;
     interval_tree<declaration> tree_;
     std::atomic<bool> empty_{true};
+    std::atomic<std::uint64_t> version_{0};
     bool closed_ = false;
 };
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <thread>
 
+#include "base/engine_hold.hpp"
 #include "base/error.hpp"
 #include "memory/background.hpp"
 #include "memory/declarations.hpp"
@@ -374,7 +375,7 @@ pin registration_cache::state::copy_after(const entry_key& wanted, int failure) 
 registration_cache::registration_cache(const settings& limits, device* gpu, fallback_log& fallbacks,
                                        waker& wake)
     : state_(std::make_unique<state>(limits, gpu, fallbacks, wake)),
-      none_declared_(state_->declarations.empty()) {}
+      declarations_version_(state_->declarations.version()) {}
 
 registration_cache::~registration_cache() {
     shut_down();
@@ -398,6 +399,7 @@ pin registration_cache::find(registrar& domain, segment range, access rights, me
 }
 
 pin registration_cache::acquire(registrar& domain, segment range, access rights, memory_kind kind) {
+    MILLRACE_ASSERT(!engine_hold::held());
     const entry_key wanted = state_->describe(domain, range, rights, kind);
     bool in_doubt = false;
     if (pin found = state_->find_patiently(wanted, in_doubt)) {
@@ -451,6 +453,15 @@ void registration_cache::retract(const declared_range& declared) noexcept {
 
 std::shared_ptr<const declared_range> registration_cache::declared(segment range) const noexcept {
     return state_->declarations.containing(interval::of(range));
+}
+
+std::shared_ptr<const declared_range> registration_cache::look_up_declared(segment range) noexcept {
+    std::shared_ptr<const declared_range> found = declared(range);
+    if (!found) {
+        clear_version_ = declarations_version_;
+        clear_ = state_->declarations.clear_around(interval::of(range));
+    }
+    return found;
 }
 
 void registration_cache::invalidate(segment range) noexcept {

@@ -11,6 +11,7 @@
 #include "base/settings.hpp"
 #include "base/waker.hpp"
 #include "memory/device.hpp"
+#include "memory/interval_tree.hpp"
 #include "memory/registrar.hpp"
 #include "memory/shared_block.hpp"
 
@@ -110,8 +111,15 @@ public:
     /// The declared range that contains `range`, or null. Fast, and free when there is none at all.
     [[nodiscard]] std::shared_ptr<const declared_range> declared(segment range) const noexcept;
 
-    /// False while `declared` would find nothing anywhere.
-    [[nodiscard]] bool has_declared() const noexcept { return !none_declared_; }
+    /// The same for the holder of the engine, and all but free near the last buffer that had none.
+    [[nodiscard]] std::shared_ptr<const declared_range> declared_recently(segment range) noexcept {
+        const std::uintptr_t start = address_of(range.data);
+        if (clear_version_ == declarations_version_ && clear_.contains({start, start + range.size}))
+            [[likely]] {
+            return nullptr;
+        }
+        return look_up_declared(range);
+    }
 
     /// Drops the registrations that overlap `range`, from every cache of the process. Fast.
     static void invalidate(segment range) noexcept;
@@ -136,8 +144,13 @@ public:
 
 private:
     struct state;
+
+    std::shared_ptr<const declared_range> look_up_declared(segment range) noexcept;
+
     std::unique_ptr<state> state_;
-    const std::atomic<bool>& none_declared_;
+    const std::atomic<std::uint64_t>& declarations_version_;
+    std::uint64_t clear_version_ = 0;
+    interval clear_ = all_addresses;  ///< Nothing was declared here at that version.
 };
 
 /// For a link that cannot pin its own buffers: deregisters about `bytes` of host memory that the

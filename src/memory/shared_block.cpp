@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cerrno>
 
+#include "base/engine_hold.hpp"
 #include "base/error.hpp"
 #include "base/units.hpp"
 #include "memory/address_space.hpp"
@@ -84,8 +85,10 @@ std::shared_ptr<shared_block> shared_block::map(const unique_fd& fd, std::size_t
 
 error_code shared_block::pin_for(device& gpu, int ordinal) {
     error_code ec;
-    if (!std::exchange(pin_tried_, true)) {
+    MILLRACE_ASSERT(!engine_hold::held());
+    if (const std::scoped_lock lock(pinning_); !pin_tried_) {
         device_pin_ = gpu.pin_host(ordinal, range_, !writable_, ec);
+        pin_tried_ = true;
     }
     return ec;
 }

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <millrace/detail/segment.hpp>
 #include <millrace/error.hpp>
+#include <mutex>
 
 #include "base/unique_fd.hpp"
 
@@ -37,8 +39,9 @@ public:
     void close_descriptor() noexcept { fd_.reset(); }
 
     /// Pins the block for GPU copies, the first time. Failure only makes those copies slower.
-    /// The caller holds the engine.
+    /// Slow, and thread-safe.
     error_code pin_for(device& gpu, int ordinal);
+    [[nodiscard]] bool pin_tried() const noexcept { return pin_tried_; }
 
 private:
     shared_block(unique_fd fd, segment range, bool writable) noexcept;
@@ -47,7 +50,8 @@ private:
     segment range_;
     std::uint64_t id_;
     bool writable_;
-    bool pin_tried_ = false;
+    std::mutex pinning_;
+    std::atomic<bool> pin_tried_{false};
     std::shared_ptr<void> device_pin_;
 };
 

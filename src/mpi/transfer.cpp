@@ -41,7 +41,7 @@ bool transfer::cancelled() const noexcept {
 }
 
 // Here rather than in a wait, since the program may free the request and never wait.
-void transfer::unpack_and_deliver(completion& received) noexcept {
+void transfer::unpack_and_deliver(operation& received) noexcept {
     auto& self = static_cast<transfer&>(received);
     if (!self.error || self.error == error::truncated) {
         self.bytes_.store(self.result.size);

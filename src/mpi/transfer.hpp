@@ -69,7 +69,7 @@ public:
     }
 
     /// To hand to the engine, which must then complete it.
-    completion& begin() noexcept {
+    operation& begin() noexcept {
         finished.store(false, std::memory_order_relaxed);  // As above.
         return *this;
     }
@@ -85,15 +85,6 @@ public:
     }
 
     [[gnu::always_inline]] void receive(const envelope& from, const buffer& room) {
-        if (from.peer >= 0 && room.contiguous()) [[likely]] {
-            address(from, role::receive);
-            bytes_.bind(room);
-            if (from.on.all->try_post(begin(), from.peer, from.tags, room.range().data,
-                                      room.size)) {
-                return;
-            }
-            finished.store(true, std::memory_order_relaxed);  // The engine has not seen it.
-        }
         receive(from, room, *from.on.all);
     }
 
@@ -160,7 +151,7 @@ private:
         return peer_ != MPI_PROC_NULL;
     }
 
-    static void unpack_and_deliver(completion& received) noexcept;
+    static void unpack_and_deliver(operation& received) noexcept;
     int report_in_full(MPI_Status* status) const noexcept;
 
     role role_ = role::none;

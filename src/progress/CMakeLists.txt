@@ -1,2 +1,1 @@
-millrace_add_layer(progress SOURCES
-  driver.cpp engine_lock.cpp event_set.cpp progress_thread.cpp waiting.cpp)
+millrace_add_layer(progress SOURCES driver.cpp event_set.cpp progress_thread.cpp spin_policy.cpp)

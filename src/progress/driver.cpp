@@ -1,10 +1,7 @@
 #include "progress/driver.hpp"
 
-#include <sys/timerfd.h>
-
-#include "base/spin.hpp"
-
-// Handing the engine on, and the progress thread's turns at it. waiting.cpp has the callers'.
+#include <algorithm>
+#include <millrace/detail/request_state.hpp>
 
 namespace millrace::detail {
 namespace {
@@ -15,9 +12,9 @@ constexpr auto relaxed = std::memory_order_relaxed;  // For the hints; see the h
 /// Fewer polls than this in a tick would move a large message too slowly to count as driving.
 constexpr std::uint32_t polls_that_count = 4;
 
-/// The progress thread may be using the application's core, so it waits for more work only briefly.
-constexpr auto progress_patience = 20us;
-constexpr auto longest_stint = 300us;
+/// A copy on a GPU that two processes share takes 150 us to start, and waking up half as long
+/// again.
+constexpr std::chrono::nanoseconds gpu_patience = 500us;
 
 /// A polling caller looks at the sleeping links once in this many idle polls.
 constexpr unsigned polls_per_look = 128;
@@ -26,16 +23,37 @@ constexpr unsigned gpu_posts_per_poll = 48;
 
 [[gnu::tls_model("initial-exec")]] thread_local bool delivering = false;
 
+bool any_done(std::span<request_base* const> requests) noexcept {
+    return std::ranges::any_of(requests, &request_base::done);
+}
+
 }  // namespace
 
-driver::driver(engine& driven, event_set& events)
-    : engine_(driven),
-      events_(events),
-      tick_(essential_descriptor(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK))) {}
+std::chrono::nanoseconds driver::patience() const noexcept {
+    return engine_.moving().moves_device_memory() ? std::max(patience_, gpu_patience) : patience_;
+}
+
+// Taking the engine, and handing it on.
+
+inline bool driver::try_take() noexcept {
+    const bool taken = lock_.try_lock_to_poll();
+    if (taken) {
+        engine_hold::begin();
+    }
+    return taken;
+}
+
+inline void driver::count_polls(std::uint32_t more) noexcept {
+    polls_.store(polls_.load(relaxed) + more, relaxed);
+}
+
+void driver::note_driving() noexcept {
+    count_polls(polls_that_count / 2);
+}
 
 bool driver::turn() noexcept {
-    polls_.store(polls_.load(relaxed) + 1, relaxed);
-    if (!lock_.try_lock_to_poll()) {
+    count_polls(1);
+    if (!try_take()) {
         return false;
     }
     gathered_.store(false, relaxed);
@@ -50,46 +68,12 @@ bool driver::turn() noexcept {
     return progress;
 }
 
-void driver::note_driving() noexcept {
-    polls_.store(polls_.load(relaxed) + polls_that_count / 2, relaxed);
-}
-
-// Threads deliver in the order in which they took, so handlers are queued in the order in which
-// their operations completed. A delivery from inside another cannot wait for its turn.
-void driver::unlock_and_call(completion* first) noexcept {
-    for (completion** link = &first; *link != nullptr;) {
-        if ((*link)->deliver == nullptr) {
-            finish(*std::exchange(*link, (*link)->next));
-        } else {
-            link = &(*link)->next;
-        }
-    }
-    const bool nested = std::exchange(delivering, true);
-    const std::uint32_t turn = nested ? 0 : turns_taken_++;
-    lock_.unlock();
-    if (!nested && turns_done_ != turn) [[unlikely]] {
-        await_turn(turn);
-    }
-    while (first != nullptr) {
-        completion& done = *std::exchange(first, first->next);
-        done.deliver(done);
-    }
-    if (!nested) {
-        delivering = false;
-        ++turns_done_;
-    }
-    // A sleeper counts itself and then looks at its requests, so one of us sees the other.
-    if (sleepers_ != 0) {
-        wake_sleepers();
-    }
-}
-
 void driver::release_with_chores(role as) noexcept {
     // A long run of device posts drives the GPU as it goes. Otherwise the progress thread would
     // take over, and keep the poster waiting for the engine through every call to the driver.
     if (thread_local unsigned posts = 0;
-        as == role::poster && engine_.gpu_busy() && ++posts % gpu_posts_per_poll == 0) {
-        polls_.store(polls_.load(relaxed) + 1, relaxed);
+        as == role::poster && engine_.moving().gpu_busy() && ++posts % gpu_posts_per_poll == 0) {
+        count_polls(1);
         engine_.poll();
     }
     for (;;) {
@@ -97,38 +81,65 @@ void driver::release_with_chores(role as) noexcept {
             keep_house();
         }
         engine_.settle();
-        transfer* const registration = engine_.take_registration();
+        slow_job* const job = engine_.due().take_job();
+        if (engine_.gathering()) {
+            gathered_ = true;
+            if (!flush_timer_running_.exchange(true)) {
+                flush_timer_.start(patience_);
+            }
+        }
         if (as != role::progress_thread && !ticking_ &&
-            (engine_.restless() || !(sleeper_on_links_ || events_.gate_open()))) {
+            (engine_.restless() || !(polls_when_leader_slept_ || events_.gate_open()))) {
             set_tick(true);
         }
         // A post has disarmed a link that a caller sleeps on, and nobody else is polling it.
-        if (sleeper_on_links_ && as == role::poster && engine_.restless() &&
-            polls_before_sleep_ == polls_.load(relaxed)) {
-            --polls_before_sleep_;
+        if (as == role::poster && polls_when_leader_slept_ == polls_.load(relaxed) &&
+            engine_.restless()) {
             events_.interrupt();
         }
-        unlock_and_deliver();
+        let_go_and_deliver();
         // Deregistering is slow, so a post leaves it to a poller or the progress thread.
-        if ((as != role::poster || registration != nullptr) && engine_.cache.needs_collecting()) {
-            engine_.cache.collect();
+        if (registration_cache& cache = engine_.moving().cache();
+            (as != role::poster || job != nullptr) && cache.needs_collecting()) {
+            cache.collect();
         }
-        if (registration == nullptr) {
+        if (job == nullptr) {
             return;
         }
-        registration->register_memory();
-        lock_.lock();
-        registration->on_registered();
+        job->run();
+        take();
+        engine_.due().finish(*job);
         engine_.poll();
     }
 }
 
-void driver::keep_house() noexcept {
-    housekeeping_due_.store(false, relaxed);
-    events_.collect(engine_);
-    engine_.poll();
-    engine_.advance_clock(time_point::clock::now());
-    engine_.cool();
+// Threads deliver in the order in which they took, so handlers are queued in the order in which
+// their operations completed. A delivery from inside another cannot wait for its turn.
+void driver::let_go_and_deliver() noexcept {
+    const std::uint64_t completed = engine_.completions().completed();
+    const bool news = std::exchange(completions_told_, completed) != completed;
+    operation* first = engine_.completions().take();
+    const bool in_turn = first != nullptr && !delivering;
+    const std::uint32_t turn = in_turn ? turns_taken_++ : 0;
+    let_go();
+    if (in_turn) {
+        delivering = true;
+        if (turns_done_ != turn) [[unlikely]] {
+            await_turn(turn);
+        }
+    }
+    while (first != nullptr) {
+        operation& done = *std::exchange(first, first->next);
+        done.deliver(done);
+    }
+    if (in_turn) {
+        delivering = false;
+        ++turns_done_;
+    }
+    // A sleeper counts itself and then looks at its requests, so one of us sees the other.
+    if (news && sleepers_ != 0) {
+        wake_sleepers();
+    }
 }
 
 void driver::await_turn(std::uint32_t turn) const noexcept {
@@ -140,28 +151,160 @@ void driver::await_turn(std::uint32_t turn) const noexcept {
     });
 }
 
+void driver::keep_house() noexcept {
+    housekeeping_due_.store(false, relaxed);
+    events_.collect(engine_);
+    engine_.poll();
+    engine_.advance_clock(time_point::clock::now());
+    engine_.cool();
+}
+
+bool driver::look_in(bool (*ask)(engine&)) noexcept {
+    const time_point deadline = time_point::clock::now() + 3s;
+    bool held = false;
+    back_off_until([&] {
+        held = try_take();
+        return held || time_point::clock::now() > deadline;
+    });
+    if (!held) {
+        return false;
+    }
+    keep_house();
+    const bool answer = ask(engine_);
+    release_with_chores(role::poller);
+    return answer;
+}
+
+void driver::stand_down() noexcept {
+    const session held(*this);
+    if (engine_.rest()) {
+        events_.set_gate(!polls_when_leader_slept_);
+    }
+}
+
+// A caller that waits on requests drives the engine itself.
+
+void driver::wait(std::span<request_base* const> requests, time_point deadline) noexcept {
+    while (!spin(requests, deadline)) {
+        sleep(requests, deadline);
+        if (any_done(requests)) {
+            return;
+        }
+    }
+}
+
+/// True when the wait is over, and false when it is time to sleep.
+bool driver::spin(std::span<request_base* const> requests, time_point deadline) noexcept {
+    const std::chrono::nanoseconds most = patience();
+    const std::chrono::nanoseconds allowed = spinning_.allowance(most);
+    if (allowed == 0ns && deadline == never) {
+        return false;
+    }
+    // The clock is read rarely, because a short wait is the common one.
+    const unsigned turns_per_reading = allowed == most ? 32 : 4;
+    time_point idle_since = never;
+    for (unsigned idle_turns = 0;; ++idle_turns) {
+        const bool progress = turn();
+        const bool done = any_done(requests);
+        if (done || progress) {
+            if (idle_turns != 0 && spinning_.limited()) [[unlikely]] {
+                const time_point now = time_point::clock::now();
+                spinning_.on_paid(now - std::min(idle_since, now), most);
+            }
+            idle_since = never;
+            idle_turns = ~0U;
+        }
+        if (done) {
+            return true;
+        }
+        if (deadline == never && (progress || (idle_turns + 1) % turns_per_reading != 0)) {
+            continue;
+        }
+        const time_point now = time_point::clock::now();
+        idle_since = std::min(idle_since, now);
+        if (now >= deadline) {
+            return true;
+        }
+        if (!progress && now - idle_since >= allowed) {
+            spinning_.on_wasted(allowed, most);
+            return false;
+        }
+    }
+}
+
+void driver::sleep(std::span<request_base* const> requests, time_point deadline) noexcept {
+    std::unique_lock lock(sleep_mutex_);
+    const bool first = sleepers_++ == 0;
+    lock_.lock();  // Whoever finishes a request after this sees the count.
+    const bool done = any_done(requests);
+    completions_told_ = first && engine_.completions().empty() ? engine_.completions().completed()
+                                                               : completions_told_;
+    lock_.unlock();
+    const bool leads = !done && !has_leader_;
+    event_set::batch ready;
+    if (leads) {
+        has_leader_ = true;
+        lock.unlock();
+        sleep_on_links(deadline, ready);
+        lock.lock();
+        has_leader_ = false;
+        events_.clear_interrupt();
+        completed_.notify_all();  // One of them is to lead now.
+    } else if (!done && deadline == never) {
+        completed_.wait(lock);
+    } else if (!done) {
+        completed_.wait_until(lock, deadline);
+    }
+    --sleepers_;
+    lock.unlock();
+    if (leads) {
+        count_polls(1);
+        take();
+        events_.dispatch(ready, engine_);
+        engine_.poll();
+        engine_.advance_clock(time_point::clock::now());
+        release_with_chores(role::poller);
+    }
+}
+
+void driver::sleep_on_links(time_point deadline, event_set::batch& ready) noexcept {
+    take();
+    gathered_.store(false, relaxed);
+    const bool rests = engine_.rest();
+    if (rests) {
+        deadline = std::min(deadline, engine_.next_timer(time_point::clock::now()));
+        polls_when_leader_slept_ = polls_.load(relaxed);
+        events_.set_gate(false);
+    }
+    release_with_chores(role::poller);
+    if (rests) {
+        events_.sleep_until(deadline, ready);
+        const std::scoped_lock lock(lock_);
+        polls_when_leader_slept_.reset();
+    }
+}
+
 void driver::wake_sleepers() noexcept {
     const std::scoped_lock lock(sleep_mutex_);
     if (has_leader_) {
         events_.interrupt();
     }
-    delivered_.notify_all();
+    completed_.notify_all();
 }
+
+// The progress thread's turns.
 
 void driver::set_tick(bool running) noexcept {
-    if (ticking_.exchange(running) == running) {
-        return;
+    if (ticking_.exchange(running) != running) {
+        polls_at_tick_.store(polls_.load(relaxed), relaxed);
+        running ? tick_.start(tick_period(), tick_period()) : tick_.stop();
     }
-    polls_at_tick_.store(polls_.load(relaxed), relaxed);
-    const timespec period{0, running ? std::chrono::nanoseconds(tick_period).count() : 0};
-    const itimerspec schedule{period, period};
-    timerfd_settime(tick_.get(), 0, &schedule, nullptr);
 }
 
-void driver::retire_tick() noexcept {
+void driver::retire_timers() noexcept {
     const std::scoped_lock lock(lock_);
     set_tick(false);
-    ticking_ = true;
+    ticking_ = flush_timer_running_ = true;
 }
 
 bool driver::callers_drive() noexcept {
@@ -179,13 +322,31 @@ void driver::stand_back() noexcept {
     set_tick(true);
 }
 
-bool driver::lock_unless_callers_poll(std::uint32_t polls_before) noexcept {
+void driver::on_flush_due() noexcept {
+    flush_timer_running_ = false;
+    if (!gathered_) {
+        return;
+    }
+    if (try_take()) {
+        gathered_ = false;
+        engine_.poll();
+        release_with_chores(role::poller);
+        return;
+    }
+    // The holder does it as it lets go, unless it has just looked.
+    housekeeping_due_.store(true, relaxed);
+    if (!flush_timer_running_.exchange(true)) {
+        flush_timer_.start(patience_);
+    }
+}
+
+bool driver::take_unless_callers_poll(std::uint32_t polls_before) noexcept {
     // A post is over within these few tries, unless this thread has taken the poster's core.
     for (int tries = 0; tries < 200; ++tries) {
         if (polls_.load(relaxed) - polls_before >= polls_that_count) {
             return false;
         }
-        if (lock_.try_lock_to_poll()) {
+        if (try_take()) {
             return true;
         }
         cpu_relax();
@@ -198,54 +359,33 @@ driver::stint driver::take_over() noexcept {
     const time_point start = time_point::clock::now();
     time_point rest_at = start;
     for (unsigned round = 0;; ++round) {
-        if (!lock_unless_callers_poll(polls_before)) {
+        if (!take_unless_callers_poll(polls_before)) {
             stand_back();
             return {};
         }
         const bool woken = round % 16 == 0 && events_.collect(engine_);
         const bool progress = engine_.poll();
+        const bool gpu_busy = engine_.moving().gpu_busy();
         const time_point now = time_point::clock::now();
         engine_.advance_clock(now);
-        if (progress || (woken && engine_.gpu_busy())) {
-            rest_at = now + (engine_.gpu_busy() ? patience : progress_patience);
+        if (progress || (woken && gpu_busy)) {
+            // It may be using the application's core, so it waits for more work only briefly.
+            rest_at = now + (gpu_busy ? patience_ : patience_ / 5);
         } else if (now >= rest_at && engine_.rest()) {
             const time_point wake_at = engine_.next_timer(now);
             set_tick(false);
-            events_.set_gate(!sleeper_on_links_);
+            events_.set_gate(!polls_when_leader_slept_);
             housekeeping_due_.store(false, relaxed);
             release_with_chores(role::progress_thread);
             return {.wake_at = wake_at};
         }
-        if (now - start > longest_stint) {
+        if (now - start > 3 * patience_) {
             engine_.cool();
             release_with_chores(role::progress_thread);
             return {.unfinished = true};
         }
         release_with_chores(role::progress_thread);
         cpu_relax();
-    }
-}
-
-bool driver::look_in(bool (*ask)(engine&)) noexcept {
-    const time_point deadline = time_point::clock::now() + 3s;
-    bool held = false;
-    back_off_until([&] {
-        held = lock_.try_lock_to_poll();
-        return held || time_point::clock::now() > deadline;
-    });
-    if (!held) {
-        return false;
-    }
-    keep_house();
-    const bool answer = ask(engine_);
-    release_with_chores(role::poller);
-    return answer;
-}
-
-void driver::stand_down() noexcept {
-    const session held(*this);
-    if (engine_.rest()) {
-        events_.set_gate(!sleeper_on_links_);
     }
 }
 

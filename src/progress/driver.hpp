@@ -6,8 +6,10 @@
 #include <mutex>
 #include <span>
 
-#include "progress/engine_lock.hpp"
+#include "base/spin_lock.hpp"
 #include "progress/event_set.hpp"
+#include "progress/spin_policy.hpp"
+#include "progress/timer_fd.hpp"
 
 namespace millrace::detail {
 
@@ -20,15 +22,10 @@ struct request_base;
 /// works until nothing is left, arms the links and stops the tick.
 class driver {
 public:
-    static constexpr std::chrono::microseconds tick_period{500};
-
-    /// How long a thread polls in vain before it sleeps.
-    static constexpr std::chrono::microseconds patience{100};
-
-    /// Holds the engine. Its end delivers completions and runs registrations, with the engine free.
+    /// Holds the engine. Its end delivers handlers and runs slow jobs, with the engine free.
     class session {
     public:
-        explicit session(driver& of) noexcept : of_(of) { of_.lock_.lock(); }
+        explicit session(driver& of) noexcept : of_(of) { of_.take(); }
         session(const session&) = delete;
         session& operator=(const session&) = delete;
         ~session() { of_.release(role::poster); }
@@ -40,7 +37,11 @@ public:
         driver& of_;
     };
 
-    driver(engine& driven, event_set& events);
+    driver(engine& driven, event_set& events) : engine_(driven), events_(events) {}
+
+    /// How long a thread may poll in vain before it sleeps.
+    [[nodiscard]] std::chrono::nanoseconds patience() const noexcept;
+    [[nodiscard]] std::chrono::nanoseconds tick_period() const noexcept { return 5 * patience_; }
 
     /// One poll by a caller, unless another thread has the engine. Returns whether anything
     /// happened.
@@ -69,7 +70,6 @@ public:
             turn();
         }
     }
-    void note_gathered() noexcept { gathered_.store(true, std::memory_order_relaxed); }
 
     // For the progress thread.
 
@@ -79,7 +79,7 @@ public:
         time_point wake_at = never;  ///< When to call again, if nothing happens before.
     };
 
-    [[nodiscard]] int tick() const noexcept { return tick_.get(); }
+    [[nodiscard]] const timer_fd& tick() const noexcept { return tick_; }
 
     /// On a tick: whether callers have kept polling since the last.
     bool callers_drive() noexcept;
@@ -88,80 +88,82 @@ public:
     /// Leaves the engine alone until the next tick.
     void stand_back() noexcept;
 
-    /// The progress thread has ended, so nothing is to start the tick again.
-    void retire_tick() noexcept;
+    /// Expires once frames have gathered for as long as they may.
+    [[nodiscard]] const timer_fd& flush_timer() const noexcept { return flush_timer_; }
+    void on_flush_due() noexcept;
+
+    /// The progress thread has ended, so nothing is to start the timers again.
+    void retire_timers() noexcept;
 
 private:
     enum class role : std::uint8_t { poster, poller, progress_thread };
 
-    /// After a small message there is usually nothing to do but unlock and deliver.
+    void take() noexcept {
+        lock_.lock();
+        engine_hold::begin();
+    }
+    bool try_take() noexcept;
+    void let_go() noexcept {
+        lock_.unlock();
+        engine_hold::end();
+    }
+
+    /// After a small message there is usually nothing to do but let go.
     void release(role as) noexcept {
-        if (!engine_.settled() || sleeper_on_links_ || !ticking_ ||
-            housekeeping_due_.load(std::memory_order_relaxed)) {  // A hint.
+        // Relaxed: the first two are hints. A sleeper counts itself before it takes the engine.
+        constexpr auto relaxed = std::memory_order_relaxed;
+        if (engine_.due().due() || !ticking_.load(relaxed) || housekeeping_due_.load(relaxed) ||
+            sleepers_.load(relaxed) != 0) [[unlikely]] {
             release_with_chores(as);
-            return;
-        }
-        unlock_and_deliver();
-    }
-
-    /// Requests are finished on the spot, and only handlers need more than an unlock.
-    void unlock_and_deliver() noexcept {
-        completion* first = engine_.completions.take();
-        if (first == nullptr) {
-            lock_.unlock();
-            return;
-        }
-        while (first != nullptr && first->deliver == nullptr) {
-            finish(*std::exchange(first, first->next));
-        }
-        // Relaxed: a sleeper counts itself before it takes the engine to look at its requests.
-        if (first == nullptr && sleepers_.load(std::memory_order_relaxed) == 0) {
-            lock_.unlock();
+        } else if (engine_.completions().empty()) {
+            let_go();
         } else {
-            unlock_and_call(first);
+            let_go_and_deliver();
         }
     }
 
-    /// Release: the result is whole before its owner sees it, and may destroy it.
-    static void finish(completion& done) noexcept {
-        done.finished.store(true, std::memory_order_release);
-    }
-
-    void unlock_and_call(completion* first) noexcept;
     void release_with_chores(role as) noexcept;
+    void let_go_and_deliver() noexcept;
     void await_turn(std::uint32_t turn) const noexcept;
     void wake_sleepers() noexcept;
     void keep_house() noexcept;
     void set_tick(bool running) noexcept;
-    bool lock_unless_callers_poll(std::uint32_t polls_before) noexcept;
+    void count_polls(std::uint32_t more) noexcept;
+    bool take_unless_callers_poll(std::uint32_t polls_before) noexcept;
     bool spin(std::span<request_base* const> requests, time_point deadline) noexcept;
     void sleep(std::span<request_base* const> requests, time_point deadline) noexcept;
-    void sleep_on_links(time_point deadline) noexcept;
+    void sleep_on_links(time_point deadline, event_set::batch& ready) noexcept;
 
     engine& engine_;
     event_set& events_;
-    unique_fd tick_;
+    const std::chrono::nanoseconds patience_ = usual_patience();
+    timer_fd tick_;
+    timer_fd flush_timer_;
 
-    alignas(64) engine_lock lock_;
-    std::uint32_t turns_taken_ = 0;
-    std::atomic<std::uint32_t> turns_done_{0};
-    unsigned idle_polls_ = 0;
-    bool sleeper_on_links_ = false;
-    std::uint32_t polls_before_sleep_ = 0;
+    alignas(64) spin_lock lock_;
 
     // Hints, and so read and written relaxed: a stale value costs at most a tick.
     std::atomic<std::uint32_t> polls_{0};
+    std::atomic<std::uint32_t> polls_at_tick_{0};
     std::atomic<bool> housekeeping_due_{false};
-    std::atomic<bool> gathered_{false};
-    std::atomic<bool> crowded_{false};  ///< Other threads want this machine's cores.
 
     std::atomic<bool> ticking_{false};
-    std::atomic<std::uint32_t> polls_at_tick_{0};
-
-    // One sleeping caller, the leader, sleeps on the links; the rest wait for it or a delivery.
+    std::atomic<bool> gathered_{false};
+    std::atomic<bool> flush_timer_running_{false};
     std::atomic<unsigned> sleepers_{0};
+    spin_policy spinning_;
+
+    // The engine's lock guards these.
+    unsigned idle_polls_ = 0;
+    std::uint32_t turns_taken_ = 0;
+    std::uint64_t completions_told_ = 0;                    ///< How many the sleepers know of.
+    std::optional<std::uint32_t> polls_when_leader_slept_;  ///< While it sleeps on the links.
+
+    std::atomic<std::uint32_t> turns_done_{0};
+
+    // One sleeping caller, the leader, sleeps on the links; the rest wait for it or a completion.
     std::mutex sleep_mutex_;
-    std::condition_variable delivered_;
+    std::condition_variable completed_;
     bool has_leader_ = false;
 };
 

@@ -1,23 +1,17 @@
 #include "progress/event_set.hpp"
 
 #include <poll.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 
-#include <array>
 #include <boost/system/system_error.hpp>
 #include <cerrno>
 
 namespace millrace::detail {
 namespace {
 
-// A `watch_state` is one of these, or else the events that are being watched for.
-constexpr std::uint32_t not_added = 0;
-constexpr std::uint32_t fired = EPOLLONESHOT;
-
-/// An event names an endpoint and one of its descriptors. No endpoint has the id zero.
+// Any other event is named by the id of its endpoint.
 constexpr std::uint64_t waker_event = 0;
-constexpr std::uint64_t per_link = link_descriptors().size();
+constexpr std::uint64_t interrupt_event = ~std::uint64_t{0};
 
 int control(const unique_fd& set, int action, int fd, std::uint32_t events, std::uint64_t name) {
     epoll_event event{.events = events, .data = {.u64 = name}};
@@ -49,35 +43,38 @@ event_set::event_set()
       woken_(essential_descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))),
       interrupted_(essential_descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) {
     if (control(links_, EPOLL_CTL_ADD, woken_.get(), EPOLLIN, waker_event) != 0 ||
+        control(links_, EPOLL_CTL_ADD, interrupted_.get(), EPOLLIN, interrupt_event) != 0 ||
         control(gate_, EPOLL_CTL_ADD, links_.get(), EPOLLIN, 0) != 0) {
         cannot_start();
     }
 }
 
-error_code event_set::watch(connection& armed) noexcept {
-    const auto descriptors = armed.carrier().descriptors();
+error_code event_set::watch(endpoint_id id, const link& armed) noexcept try {
+    auto& watched = watched_[id];
+    const auto descriptors = armed.descriptors();
     for (std::size_t index = 0; index < descriptors.size(); ++index) {
         const auto [fd, wants_write] = descriptors[index];
-        const std::uint32_t events = EPOLLIN | EPOLLONESHOT | (wants_write ? EPOLLOUT : 0U);
-        std::uint32_t& state = armed.watch_state[index];
-        if (fd < 0 || state == events) {
-            continue;
+        const std::uint32_t events = EPOLLIN | (wants_write ? EPOLLOUT : 0U);
+        if (fd >= 0 && watched[index] != events) {
+            if (control(links_, watched[index] == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd, events,
+                        static_cast<std::uint64_t>(id)) != 0) {
+                return error::out_of_resources;
+            }
+            watched[index] = events;
         }
-        if (control(links_, state == not_added ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd, events,
-                    static_cast<std::uint64_t>(armed.id()) * per_link + index) != 0) {
-            return error::out_of_resources;
-        }
-        state = events;
     }
     return {};
+} catch (const std::bad_alloc&) {
+    return error::out_of_resources;
 }
 
-void event_set::forget(connection& ending) noexcept {
+void event_set::forget(endpoint_id id, const link& ending) noexcept {
     // Closing is not enough, since a forked child may hold the same open file.
-    const auto descriptors = ending.carrier().descriptors();
-    for (std::size_t index = 0; index < descriptors.size(); ++index) {
-        if (std::exchange(ending.watch_state[index], not_added) != not_added) {
-            control(links_, EPOLL_CTL_DEL, descriptors[index].fd, 0, 0);
+    if (watched_.erase(id) != 0) {
+        for (const link_descriptor each : ending.descriptors()) {
+            if (each.fd >= 0) {
+                control(links_, EPOLL_CTL_DEL, each.fd, 0, 0);
+            }
         }
     }
 }
@@ -87,36 +84,54 @@ void event_set::wake() noexcept {
 }
 
 bool event_set::collect(engine& owner) noexcept {
-    std::array<epoll_event, 128> events;  // NOLINT(*-member-init): the kernel fills it.
-    const int count = epoll_wait(links_.get(), events.data(), events.size(), 0);
-    for (int index = 0; index < count; ++index) {
-        const std::uint64_t name = events[index].data.u64;
-        if (name == waker_event) {
-            drain(woken_);
-            owner.on_woken();
-        } else if (connection* ready = owner.find(endpoint_id{name / per_link})) {
-            ready->watch_state[name % per_link] = fired;
-            ready->wake(true);
-        }
-    }
-    return count > 0;
+    batch ready;
+    ready.count = epoll_wait(links_.get(), ready.events.data(), batch::capacity, 0);
+    return dispatch(ready, owner);
 }
 
-void event_set::sleep_until(time_point deadline) noexcept {
-    timespec limit{};
+bool event_set::dispatch(const batch& ready, engine& owner) noexcept {
+    bool any = false;
+    for (const epoll_event& event : std::span(ready.events).first(std::max(ready.count, 0))) {
+        const std::uint64_t name = event.data.u64;
+        if (name == waker_event) {
+            drain(woken_);
+            owner.moving().on_woken();
+        } else if (name != interrupt_event) {
+            owner.wake(endpoint_id{name});
+        }
+        any = any || name != interrupt_event;
+    }
+    return any;
+}
+
+void event_set::sleep_until(time_point deadline, batch& ready) noexcept {
+    using namespace std::chrono;
+    MILLRACE_ASSERT(!engine_hold::held());
+    int whole_milliseconds = -1;
     if (deadline != never) {
-        const auto left = std::chrono::nanoseconds(deadline - time_point::clock::now()).count();
-        limit = {std::max(left, 0L) / 1'000'000'000, std::max(left, 0L) % 1'000'000'000};
+        const nanoseconds left = std::clamp<nanoseconds>(deadline - steady_clock::now(), 0s, 24h);
+        whole_milliseconds = static_cast<int>(floor<milliseconds>(left).count());
+        // `epoll_wait` knows nothing finer, so the last fraction is a sleep of its own.
+        if (whole_milliseconds == 0) {
+            pollfd set{links_.get(), POLLIN, 0};
+            const timespec limit{0, left.count()};
+            ppoll(&set, 1, &limit, nullptr);
+        }
     }
-    std::array<pollfd, 2> watched{{{links_.get(), POLLIN, 0}, {interrupted_.get(), POLLIN, 0}}};
-    ppoll(watched.data(), watched.size(), deadline != never ? &limit : nullptr, nullptr);
-    if (watched[1].revents != 0) {
-        drain(interrupted_);
-    }
+    ready.count =
+        epoll_wait(links_.get(), ready.events.data(), batch::capacity, whole_milliseconds);
 }
 
 void event_set::interrupt() noexcept {
-    eventfd_write(interrupted_.get(), 1);
+    if (!interrupting_.exchange(true)) {
+        eventfd_write(interrupted_.get(), 1);
+    }
+}
+
+void event_set::clear_interrupt() noexcept {
+    if (interrupting_.exchange(false)) {
+        drain(interrupted_);
+    }
 }
 
 void event_set::set_gate(bool open) noexcept {

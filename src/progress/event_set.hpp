@@ -1,7 +1,11 @@
 #pragma once
 
+#include <sys/epoll.h>
+
+#include <array>
 #include <atomic>
 #include <mutex>
+#include <unordered_map>
 
 #include "base/unique_fd.hpp"
 #include "base/waker.hpp"
@@ -9,28 +13,37 @@
 
 namespace millrace::detail {
 
-/// The descriptors of the armed links, as one that either a waiting caller or the progress thread
-/// can sleep on.
+/// The descriptors of the links, as one that either a waiting caller or the progress thread can
+/// sleep on. They stay in it while their links are awake, so that sleeping takes one system call.
 ///
 /// Asio's reactor would wake the progress thread for every packet on a socket that it knows, even
 /// while a caller is polling that socket. So it sees only a gate, which can be closed.
 class event_set final : public link_watcher, public waker {
 public:
+    /// What has turned ready.
+    struct batch {  // NOLINT(*-member-init): the kernel fills it.
+        static constexpr int capacity = 128;
+
+        std::array<epoll_event, capacity> events;
+        int count = 0;
+    };
+
     /// @throws boost::system::system_error if descriptors have run out.
     event_set();
 
-    error_code watch(connection& armed) noexcept override;
-    void forget(connection& ending) noexcept override;
+    error_code watch(endpoint_id id, const link& armed) noexcept override;
+    void forget(endpoint_id id, const link& ending) noexcept override;
     void wake() noexcept override;
 
-    /// Wakes the connections whose descriptors are ready, and says whether any were. The caller
-    /// holds the engine.
+    /// Wakes what is ready, and says whether anything was. The caller holds the engine.
     bool collect(engine& owner) noexcept;
+    bool dispatch(const batch& ready, engine& owner) noexcept;
 
-    /// Sleeps until there is something to collect, `interrupt` is called, or `deadline` passes.
-    /// For one thread at a time.
-    void sleep_until(time_point deadline) noexcept;
+    /// Sleeps until something is ready, `interrupt` is called, or `deadline` passes. For one thread
+    /// at a time, which calls `clear_interrupt` once nobody can interrupt it any more.
+    void sleep_until(time_point deadline, batch& ready) noexcept;
     void interrupt() noexcept;
+    void clear_interrupt() noexcept;
 
     /// Readable while the gate is open and there is something to collect.
     [[nodiscard]] int gate() const noexcept { return gate_.get(); }
@@ -42,8 +55,12 @@ private:
     unique_fd gate_;
     unique_fd woken_;
     unique_fd interrupted_;
+    std::atomic<bool> interrupting_{false};
     std::mutex gate_mutex_;
     std::atomic<bool> gate_open_{true};
+
+    /// The events that each descriptor of a link is watched for. The engine guards it.
+    std::unordered_map<endpoint_id, std::array<std::uint32_t, link_descriptors().size()>> watched_;
 };
 
 /// Takes ownership of a descriptor that a context cannot do without, or throws.

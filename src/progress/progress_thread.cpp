@@ -19,9 +19,21 @@ namespace asio = boost::asio;
 class progress_thread::loop {
 public:
     loop(driver& drives, event_set& events)
-        : driver_(drives), gate_(io, events.gate()), tick_(io, drives.tick()) {
-        await_gate();
-        await_tick();
+        : driver_(drives),
+          gate_(io, events.gate()),
+          tick_(io, drives.tick().descriptor()),
+          flush_(io, drives.flush_timer().descriptor()) {
+        whenever_ready(gate_, [this] { drive(); });
+        whenever_ready(tick_, [this] {
+            if (driver_.tick().expired() && !driver_.callers_drive()) {
+                drive();
+            }
+        });
+        whenever_ready(flush_, [this] {
+            if (driver_.flush_timer().expired()) {
+                driver_.on_flush_due();
+            }
+        });
     }
 
     void run() noexcept {
@@ -68,25 +80,12 @@ private:
         ~borrowed() { release(); }
     };
 
-    void await_gate() {
-        gate_.async_wait(borrowed::wait_read, [this](const error_code& ec) {
+    template <class Action>
+    static void whenever_ready(borrowed& source, Action action) {
+        source.async_wait(borrowed::wait_read, [&source, action](const error_code& ec) {
             if (!ec) {
-                drive();
-                await_gate();
-            }
-        });
-    }
-
-    void await_tick() {
-        tick_.async_wait(borrowed::wait_read, [this](const error_code& ec) {
-            if (ec) {
-                return;
-            }
-            std::uint64_t ticks = 0;
-            const bool due = ::read(tick_.native_handle(), &ticks, sizeof ticks) > 0;
-            await_tick();
-            if (due && !driver_.callers_drive()) {
-                drive();
+                action();
+                whenever_ready(source, action);
             }
         });
     }
@@ -108,6 +107,7 @@ private:
     driver& driver_;
     borrowed gate_;
     borrowed tick_;
+    borrowed flush_;
     asio::steady_timer timer_{io};
     time_point wake_at_ = never;
     bool resuming_ = false;
@@ -190,7 +190,7 @@ void progress_thread::stop() noexcept {
     }
     thread_.join();
     loop_.reset();
-    driver_.retire_tick();
+    driver_.retire_timers();
 }
 
 }  // namespace millrace::detail

@@ -2,63 +2,75 @@
 
 #include <memory>
 #include <millrace/status.hpp>
-#include <optional>
 
-#include "protocol/fifo_table.hpp"
+#include "mover/inbound.hpp"
+#include "protocol/match_key.hpp"
 #include "protocol/wire.hpp"
 
 namespace millrace::detail {
 
 class connection;
+struct arrival_order;
 struct same_sender;
 
 /// A message that no receive has taken yet: an eager one with its payload, or an announcement
 /// with its place, if it gave one. Either follows this in memory. It holds its connection.
-class arrival : public list_hook<same_key>, public list_hook<same_sender> {
+class arrival : public list_hook<arrival_order>, public list_hook<same_sender> {
 public:
     struct deleter {
         void operator()(arrival* message) const noexcept;
     };
     using pointer = std::unique_ptr<arrival, deleter>;
 
-    /// The sender can no longer supply a message that a probe had claimed.
-    static constexpr std::uint8_t lost = 0x40;
-
     static pointer eager(connection& from, const wire::envelope& to, frame_view payload);
     static pointer announced(connection& from, const wire::announcement& header, frame_view place);
 
-    [[nodiscard]] bool is_eager() const noexcept { return to.kind() == wire::type::eager; }
-    [[nodiscard]] std::uint8_t reach() const noexcept { return flags & wire::reach::any; }
-    [[nodiscard]] bool ready() const noexcept {
-        return (flags & wire::announcement::not_ready) == 0;
-    }
+    [[nodiscard]] connection& from() const noexcept { return from_; }
+    [[nodiscard]] std::size_t size() const noexcept { return size_; }
+    [[nodiscard]] match_key key() const noexcept;
+    [[nodiscard]] status describe() const noexcept;
 
     /// Whether it waits in the matcher or for its endpoint to be accepted, rather than being
     /// claimed.
     [[nodiscard]] bool waiting() const noexcept { return list_hook<same_sender>::linked(); }
 
-    [[nodiscard]] frame_view trailer() const noexcept;
-    [[nodiscard]] match_key key() const noexcept;
-    [[nodiscard]] status describe() const noexcept;
+    /// Its place in the order of arrival, while it waits in the matcher.
+    [[nodiscard]] std::uint64_t sequence() const noexcept { return sequence_; }
+    void on_queued(std::uint64_t sequence) noexcept { sequence_ = sequence; }
 
-    connection& from;
-    wire::envelope to;
-    std::size_t size = 0;
-    // Packed, since half a million of these may wait.
-    std::uint32_t sequence = 0;
-    std::uint32_t id : 24 = 0;
-    std::uint32_t flags : 8 = 0;
+    [[nodiscard]] bool is_eager() const noexcept { return to_.kind() == wire::type::eager; }
+    [[nodiscard]] frame_view payload() const noexcept { return trailer(); }
+
+    // Of an announcement.
+
+    [[nodiscard]] std::uint32_t id() const noexcept { return id_; }
+    [[nodiscard]] inbound::source source() const noexcept;
+    void on_ready() noexcept { ready_ = true; }
+
+    /// The sender can no longer supply a message that a probe had claimed.
+    [[nodiscard]] bool lost() const noexcept { return lost_; }
+    void on_lost() noexcept { lost_ = true; }
 
 private:
-    arrival(connection& sender, const wire::envelope& envelope, std::size_t bytes) noexcept;
+    arrival(connection& from, const wire::envelope& to, std::size_t size) noexcept;
     static pointer make(connection& from, const wire::envelope& to, std::size_t size,
                         frame_view trailer);
+    [[nodiscard]] frame_view trailer() const noexcept;
+
+    connection& from_;
+    wire::envelope to_;
+    std::size_t size_;
+    std::uint64_t sequence_ = 0;
+    std::uint32_t id_ = 0;
+    std::uint8_t reach_ = 0;
+    bool ready_ = true;
+    bool lost_ = false;
 };
 
 /// The key of a message with this envelope that came over this endpoint.
 inline match_key key_of(const wire::envelope& to, endpoint_id over) noexcept {
     return {.source = to.space == 0 ? static_cast<std::uint64_t>(over)
-                                    : static_cast<std::uint32_t>(to.rank()),
+                                    : static_cast<std::uint32_t>(to.member()),
             .tag = to.tag,
             .space = to.space};
 }

@@ -1,258 +1,515 @@
 #include "protocol/connection.hpp"
 
+#include "base/log.hpp"
 #include "protocol/engine.hpp"
-
-// A connection's frames and polling. lifetime.cpp has how it ends.
 
 namespace millrace::detail {
 namespace {
 
-/// An honest peer is owed at most an answer or two for each message that either side has open.
-constexpr std::size_t most_waiting_controls = 4 * std::size_t{inbox::most_announcements};
+using closer = close_sequence::closer;
+using word = close_sequence::word;
+
+bool has_trailer(wire::type kind) noexcept {
+    return kind == wire::type::data || kind == wire::type::offer || kind == wire::type::notice ||
+           kind == wire::type::ipc_open;
+}
 
 }  // namespace
 
+class connection::close_waiter final : public pending, public list_hook<> {
+public:
+    close_waiter(operation& of, connection& awaited) noexcept : pending(of), awaited_(awaited) {}
+
+    void cancel(const error_code& why) noexcept override {
+        awaited_.touch();
+        awaited_.owner().completions().conclude(*this, why);
+    }
+
+private:
+    connection& awaited_;
+};
+
 connection::connection(engine& owner, endpoint_id id) noexcept
-    : out(*this), in(*this, owner), owner_(owner), id_(id) {}
+    : owner_(owner), id_(id), lane_(*this, owner.moving()), in_(*this, owner) {}
 
-void connection::attach(std::unique_ptr<link> carrier, const greeting& peer,
+void connection::attach(std::unique_ptr<link> carrier, const greeting& own, const greeting& peer,
                         std::string address) noexcept {
-    if (closed_ || failure_) {
+    if (!connecting()) {
         return;
     }
-    link_ = std::move(carrier);
-    traits_ = link_->traits();
-    peer_rank_ = peer.rank;
+    phase_ = phase::open;
     address_ = std::move(address);
-    sound_ = true;
-    out.open(peer.receive_window, peer.max_announcements);
+    lane_.attach(std::move(carrier));
+    in_.open(own.receive_window);
+    out_.open(peer.receive_window, peer.max_announcements);
     touch();
 }
 
-void connection::refuse_send(completion& done) noexcept {
-    owner_.completions.complete(done, ending_ ? ending_ : error::closed);
+void connection::join_group(connection_observer& observer, int label) noexcept {
+    MILLRACE_ASSERT(connecting() && label >= 0);
+    observer_ = &observer;
+    label_ = label;
 }
 
-void connection::commit(std::size_t size) {
-    link_->commit(size);
-    note_unflushed();
-}
-
-void connection::note_unflushed() noexcept {
-    ++frames_sent_;
-    if (!std::exchange(needs_flush_, true)) {
-        owner_.needs_attention(*this);
-    }
-}
-
-void connection::post(const wire::control& frame, std::string_view notice) noexcept {
-    if (!sound_ || said_goodbye_) {
+void connection::send(operation& done, std::uint32_t space, int member, std::uint64_t tag,
+                      buffer_list&& data, const conditions& how) {
+    MILLRACE_ASSERT(engine_hold::held() && (space != 0) == in_group());
+    done.result = {tag, data.size(), id_, member, {}};
+    if (closing_.begun() || phase_ >= phase::shutting) {
+        owner_.completions().complete(done, ending_ ? ending_ : error::closed);
         return;
     }
+    done.gathered = lane_.traits().gathers;
     touch();
-    guarded([&] {
-        if ((!controls_ || send_controls()) && write_control(frame, notice)) {
-            return;
-        }
-        if (!controls_) {
-            controls_ = std::make_unique<waiting_controls>();
-        }
-        if (frame.kind == wire::type::notice) {
-            controls_->notices.emplace_back(notice);
-        }
-        controls_->frames.push_back(frame);
-        controls_->dones += frame.kind == wire::type::done ? 1 : 0;
-        if (controls_->frames.size() > most_waiting_controls) {
-            violation("it keeps asking and reads no answers");
-        }
-    });
+    out_.send(done, space, std::move(data), how);
 }
 
-bool connection::write_control(const wire::control& frame, std::string_view notice) {
-    const std::size_t size = sizeof frame + notice.size();
-    std::byte* room = link_->reserve(size);
-    if (room == nullptr) {
-        return false;
-    }
-    std::ranges::copy(std::as_bytes(std::span(notice)), wire::put(room, frame));
-    // Without its `done`, a message that was received would fail at its sender.
-    frame.kind == wire::type::done ? commit_owed(size) : commit(size);
-    return true;
-}
-
-bool connection::send_controls() {
-    auto& [frames, notices, dones] = *controls_;
-    for (; !frames.empty(); frames.pop_front()) {
-        const bool is_notice = frames.front().kind == wire::type::notice;
-        if (!write_control(frames.front(), is_notice ? notices.front() : std::string_view())) {
-            return false;
-        }
-        if (is_notice) {
-            notices.pop_front();
-        }
-        dones -= frames.front().kind == wire::type::done ? 1 : 0;
-    }
-    controls_.reset();
-    return true;
-}
-
-bool connection::send_stream(const wire::control& header, segments payload) {
-    if (controls_ && !send_controls()) {
-        return false;
-    }
-    link_->send_stream(std::as_bytes(std::span(&header, 1)), payload);
-    note_unflushed();
-    return true;
-}
-
-void connection::read(std::span<const read_range> ranges,
-                      const std::shared_ptr<shared_block>& block, read_job& job) {
-    link_->read(ranges, block, job);
-    traits_.reads = link_->traits().reads;  // A link that keeps being refused gives up.
-    note_unflushed();
-}
-
-void connection::flush() {
-    needs_flush_ = false;
-    link_->flush();
-}
-
-void connection::flush_unless_gathering() noexcept {
-    if (failure_) {
-        tear_down(failure_);
-    } else if (sound_ && needs_flush_ && !gathering_) {
-        guarded([this] { flush(); });
-        gathering_ = traits_.gathers;
-    }
-}
+// Polling and sleeping.
 
 void connection::wake(bool signalled) noexcept {
     recently_busy_ = true;
-    if (closed_ || list_hook<awake>::linked()) {
+    if (phase_ >= phase::shutting) {
         return;
     }
     owner_.keep_awake(*this);
-    if (std::exchange(armed_, false)) {
-        guarded([&] { link_->disarm(signalled); });
+    if ((std::exchange(armed_, false) || signalled) && lane_.usable()) {
+        guarded([&] { lane_.carrier().disarm(signalled); });
     }
 }
 
 bool connection::poll() noexcept {
     bool progress = false;
-    const std::uint64_t sent_before = frames_sent_;
+    const std::uint64_t sent_before = lane_.frames_sent();
     guarded([&] {
-        if (!sound_) {
+        if (!lane_.usable()) [[unlikely]] {
             return;
         }
-        if (needs_flush_) {
-            flush();
-        }
-        progress = link_->poll(*this);
-        if (progress && traits_.streams) {
-            trickling_ = trickling_ || in.streaming();
+        progress = lane_.poll(*this);
+        if (progress && lane_.traits().streams) {
             heartbeat_.on_activity();
+            if (lane_.fetches().streaming()) {
+                liveness_.on_trickle();
+            }
         }
-        if (sound_ && controls_) {
-            send_controls();
-        }
-        if (sound_ && in.has_backlog()) {
-            progress = in.pump() || progress;
-        }
-        if (sound_ && out.has_backlog()) {
-            progress = out.pump() || progress;
-        }
+        progress = (!out_.queue_empty() && lane_.usable() && out_.pump()) || progress;
+        progress = lane_.pump() || progress;
     });
-    if (closer_ != closer::nobody || handles_ == 0 || failure_) [[unlikely]] {
+    if (!is_open() || handles_ == 0) [[unlikely]] {
         progress = advance_close() || progress;
     }
-    if (sound_ && needs_flush_) {
-        guarded([this] { flush(); });
+    if (lane_.unflushed()) {
+        flush();
     }
-    gathering_ = false;
-    progress = progress || frames_sent_ != sent_before;
+    progress = progress || lane_.frames_sent() != sent_before;
     recently_busy_ = recently_busy_ || progress;
     return progress;
 }
 
-bool connection::arm() noexcept {
-    if (sound_ && out.rest()) {
-        return false;
+void connection::flush() noexcept {
+    if (lane_.usable()) {
+        guarded([this] { lane_.flush(); });
     }
-    if (sound_) {
-        guarded([this] { armed_ = !needs_flush_ && link_->arm(); });
+}
+
+void connection::on_unflushed() noexcept {
+    owner_.settle_later(*this);
+}
+
+void connection::settle() noexcept {
+    if (phase_ == phase::failed) {
+        tear_down(failure_);
+    } else if (lane_.usable() && lane_.unflushed()) {
+        guarded([this] {
+            if (!lane_.push()) {
+                owner_.note_gathering();
+            }
+        });
+    }
+}
+
+bool connection::arm() noexcept {
+    if (lane_.usable()) {
+        if (!out_.rest() && !lane_.unflushed()) {
+            guarded([this] { armed_ = lane_.carrier().arm(); });
+        }
         if (!armed_) {
             return false;
         }
-        if (const error_code ec = owner_.watcher.watch(*this)) {
-            armed_ = false;
+        if (const error_code ec = owner_.watch(*this, lane_.carrier())) {
             fail(ec);
         }
     }
-    if (failure_) {
+    if (phase_ == phase::failed) {
         return false;
     }
-    list_hook<awake>::unlink();
+    owner_.let_sleep(*this);
     return true;
 }
 
+// Frames.
+
 bool connection::on_frame(frame_view frame) {
-    heard_ = ever_heard_ = true;
-    delivery_.on_heard();
-    const auto kind = frame.empty() ? wire::type{} : static_cast<wire::type>(frame[0]);
-    if (!sound_) {
+    liveness_.on_frame();
+    if (!lane_.usable()) [[unlikely]] {
         return false;
     }
-    if (kind != wire::type::eager && kind != wire::type::announce) {
-        on_control(frame);
-    } else if (heard_closing_) {
-        violation("it sent a message after closing");
-    } else if (kind == wire::type::eager) {
-        in.on_eager(frame);
-    } else {
-        in.on_announce(frame);
+    if (!frame.empty() && static_cast<wire::type>(frame[0]) == wire::type::eager &&
+        closing_.heard() == word::messages) [[likely]] {
+        return in_.on_eager(frame) && lane_.usable();
     }
-    return sound_;
+    on_other_frame(frame);
+    return lane_.usable();
 }
 
-void connection::on_control(frame_view frame) {
-    wire::control header;
-    if (!wire::take(frame, header) || header.kind < wire::type::ready ||
-        header.kind > wire::type::recall ||
-        (!frame.empty() && header.kind != wire::type::data && header.kind != wire::type::offer &&
-         header.kind != wire::type::lend && header.kind != wire::type::notice)) {
+void connection::on_other_frame(frame_view frame) {
+    const auto kind = frame.empty() ? wire::type{} : static_cast<wire::type>(frame[0]);
+    const bool is_message = kind == wire::type::eager || kind == wire::type::announce;
+    if (wire::control header; is_message && closing_.heard() != word::messages) {
+        violation("it sent a message after closing");
+    } else if (is_message) {
+        in_.on_announce(frame);
+    } else if (wire::take(frame, header) && (frame.empty() || has_trailer(kind))) {
+        on_control(header, frame);
+    } else {
         violation("it sent a frame of an unknown type or the wrong length");
-    } else if (header.kind <= wire::type::starved) {
-        in.on_control(header, frame);
-    } else if (header.kind <= wire::type::credit) {
-        out.on_control(header);
-    } else if (header.kind == wire::type::ping) {
-        post({.kind = wire::type::pong, .id = header.id});
-    } else if (header.kind == wire::type::pong) {
-        heartbeat_.on_pong();
-        delivery_.on_pong(header.id);
-    } else if (header.kind == wire::type::notice && peer_rank_ >= 0 && owner_.observer != nullptr) {
-        owner_.observer->on_notice(frame.first(std::min(frame.size(), wire::longest_notice)));
-    } else if (header.kind == wire::type::death && peer_rank_ >= 0 && owner_.observer != nullptr) {
-        owner_.observer->on_death_notice(header.id);
-    } else if (header.kind == wire::type::closing) {
-        on_peer_closing();
-    } else if (header.kind == wire::type::goodbye) {
-        heard_goodbye_ = true;
-    } else if (header.kind >= wire::type::lend) {
-        loans.on_frame(header, frame);
+    }
+}
+
+void connection::on_control(const wire::control& frame, frame_view rest) {
+    using enum wire::type;
+    switch (frame.kind) {
+        case ready:
+            return in_.on_ready(frame.id);
+        case withdraw:
+            return in_.on_withdraw(frame.id);
+        case starved:
+            return in_.on_starved(frame.size);
+        case rested:
+            return in_.on_rested(frame.size);
+        case data:
+        case stream:
+        case offer:
+            return lane_.fetches().on_piece(frame, rest);
+        case want:
+        case taken:
+        case done:
+        case withdrawn:
+            return out_.on_answer(frame);
+        case credit:
+            return out_.on_credit(frame);
+        case ping:
+            return post({.kind = pong, .id = frame.id});
+        case pong:
+            heartbeat_.on_pong();
+            return delivery_.on_pong(frame.id);
+        case notice:
+            return observer_ != nullptr ? observer_->on_notice(rest.first(
+                                              std::min(rest.size(), wire::longest_notice)))
+                                        : void();
+        case closing:
+            return on_peer_closing();
+        case goodbye:
+            return closing_.heard() == word::messages ? violation("it said goodbye before closing")
+                                                      : closing_.on_heard(word::goodbye);
+        case ipc_open:
+        case ipc_close:
+            return lane_.ipc().on_frame(frame, rest);
+        default:
+            return violation("it sent a frame of an unknown type");
     }
 }
 
 void connection::on_stream_sent() {
-    heard_ = true;
-    out.on_stream_sent();
+    on_heard();
+    lane_.supplies().on_stream_sent();
 }
 
 void connection::on_stream_received() {
-    heard_ = true;
-    if (sound_) {
-        in.on_stream_received();
+    on_heard();
+    if (lane_.usable()) {
+        lane_.fetches().on_stream_received();
     }
+}
+
+// Who keeps it.
+
+bool connection::has_operations() const noexcept {
+    return in_.expects() || lane_.fetches().size() != 0 || !out_.idle() || !waiters_.empty();
+}
+
+void connection::drop_handle() noexcept {
+    MILLRACE_ASSERT(handles_ != 0);
+    if (--handles_ == 0) {
+        touch();
+        owner_.on_unwanted(*this);
+    }
+}
+
+void connection::release() noexcept {
+    MILLRACE_ASSERT(references_ != 0);
+    if (--references_ == 0 && closed()) {
+        owner_.on_unwanted(*this);
+    }
+}
+
+// A graceful close.
+
+void connection::close() noexcept {
+    if (phase_ < phase::shutting) {
+        closing_.begin(closer::this_side);
+        touch();
+    }
+}
+
+void connection::wait_closed(operation& done, time_point deadline, bool closes) {
+    if (closed()) {
+        // Closing again is no error, even after an abort.
+        owner_.completions().complete(
+            done, closes && failure_ == operation_aborted() ? error_code{} : failure_);
+        return;
+    }
+    auto waiter = place_in<close_waiter>(done, *this);
+    owner_.completions().begin(*waiter, deadline);
+    waiters_.push_back(*waiter.release());
+    closes ? close() : touch();
+}
+
+error_code connection::unmatched_outcome() const noexcept {
+    return closing_.begun_by() == closer::this_side ? operation_aborted() : error::peer_closed;
+}
+
+void connection::on_peer_closing() noexcept {
+    closing_.on_heard(word::closing);
+    if (!closing_.begun()) {
+        closing_.begin(closer::peer);
+        out_.fail_queued(error::peer_closed);
+    }
+    in_.refuse_announcements(false);
+    stop_receiving(closing_.begun_by() == closer::peer ? error::peer_closed : error::closed,
+                   unmatched_outcome());
+}
+
+close_sequence::work connection::work_left() const noexcept {
+    using work = close_sequence::work;
+    if (!out_.queue_empty()) {
+        return work::sends_queued;
+    }
+    return out_.idle() && in_.settled() ? work::none_left : work::transfers_open;
+}
+
+/// Returns whether the connection has ended.
+bool connection::advance_close() noexcept {
+    if (!held()) {
+        close();
+    }
+    if (phase_ >= phase::failed || (closing_.begun() && connecting() && out_.idle())) {
+        tear_down(failure_);
+        return true;
+    }
+    if (!closing_.begun() || connecting()) {
+        return false;
+    }
+    if (out_.jammed()) {
+        out_.fail_queued(unmatched_outcome());
+    }
+    if (closing_.due(work_left()) == word::closing) {
+        post({.kind = wire::type::closing});
+        closing_.on_said(word::closing);
+    }
+    if (closing_.due(work_left()) == word::goodbye) {
+        say_goodbye();
+    }
+    if (closing_.due(work_left()) != word::hang_up) {
+        return false;
+    }
+    flush();
+    tear_down({});
+    return true;
+}
+
+/// False while the peer's device memory is still mapped: it may free that once it has heard this.
+bool connection::say_goodbye() noexcept {
+    if (!lane_.ipc().close_all()) {
+        return false;
+    }
+    post({.kind = wire::type::goodbye});
+    lane_.seal();
+    closing_.on_said(word::goodbye);
+    return true;
+}
+
+void connection::on_link_down(const error_code& ec) {
+    if (ec == error::peer_lost && closing_.excuses_hang_up(work_left())) {
+        closing_.on_said(word::goodbye);
+        closing_.on_heard(word::goodbye);
+        lane_.stop();
+    } else {
+        fail(ec);
+    }
+}
+
+// The end of the context or the process.
+
+void connection::leave() noexcept {
+    close();
+    out_.fail_queued(operation_aborted());
+    in_.fail_receives(operation_aborted());
+    in_.refuse_announcements(true);
+}
+
+void connection::confirm_delivery() noexcept {
+    if (!lane_.usable()) {
+        return;
+    }
+    liveness_.forget_signs();
+    delivery_.quiet(liveness_.frames());
+    if (delivery_.unvouched(lane_.owed_until()) || lane_.holds_owed()) {
+        touch();
+        post({.kind = wire::type::ping, .id = delivery_.ask_for_receipt(lane_.owed_until())});
+    }
+}
+
+void connection::on_farewell_tick(bool leaving, bool hurry) noexcept {
+    if (!lane_.usable() || !(leaving || confirming())) {
+        return;
+    }
+    touch();
+    delivery_.set_overdue(true);
+    // No proxy can be holding anything once the peer is quiet, or if nothing was ever owed.
+    const bool arrived =
+        delivery_.quiet(liveness_.frames()) || lane_.owed_until() == 0 || !confirming();
+    if (!arrived || lane_.holds_owed() || lane_.undelivered() != 0) {
+        return;
+    }
+    delivery_.stop_awaiting();
+    if (!leaving) {
+        return;
+    }
+    if (work_left() != close_sequence::work::none_left) {
+        if (hurry) {
+            abort();
+        }
+    } else if (closing_.said() != word::messages && !lane_.holds_controls() && say_goodbye()) {
+        flush();
+        tear_down({});
+    }
+}
+
+// Silence.
+
+bool connection::awaits_peer() const noexcept {
+    return lane_.usable() &&
+           (always_watched_ || has_operations() || closing_.begun() || confirming() ||
+            lane_.ipc().withdrawing() || (in_group() && owner_.matching().awaits_any_member()));
+}
+
+void connection::on_liveness_tick() noexcept {
+    switch (liveness_.on_tick(awaits_peer())) {
+        case liveness::verdict::fine:
+            return delivery_.set_overdue(delivery_.overdue() && (owner_.refusal() || confirming()));
+        case liveness::verdict::quiet:
+            delivery_.set_overdue(delivery_.overdue() || liveness_.slow());
+            return post({.kind = wire::type::ping});
+        case liveness::verdict::lost:
+            return guarded([this] {
+                fail(make_error(
+                    error::peer_lost, "the peer at ", address_, " was silent for ",
+                    format_duration(owner_.limits().peer_timeout),
+                    "; if it is only stopped, raise MILLRACE_PEER_TIMEOUT or set it to 0"));
+            });
+    }
+}
+
+void connection::on_clock(time_point now) noexcept {
+    if (lane_.traits().streams && heartbeat_.due(now, lane_.frames_sent())) {
+        post({.kind = wire::type::pong});
+    }
+}
+
+// Failure, and the end.
+
+void connection::fail(const error_code& why) noexcept {
+    if (phase_ >= phase::failed) {
+        return;
+    }
+    touch();
+    phase_ = phase::failed;
+    failure_ = why;
+    lane_.stop();
+    owner_.settle_later(*this);
+}
+
+void connection::violation(std::string_view what) noexcept {
+    fail(make_error(error::protocol_violation, "the peer at ", address_,
+                    " broke the protocol: ", what));
+}
+
+void connection::abort() noexcept {
+    touch();
+    flush();
+    tear_down(failure_ ? failure_ : operation_aborted());
+}
+
+void connection::stop_receiving(const error_code& why, const error_code& pending_outcome) noexcept {
+    const bool first = !ending_;
+    if (first) {
+        ending_ = why;
+    }
+    in_.fail_receives(pending_outcome);
+    in_.close();
+    if (first && observer_ != nullptr) {
+        observer_->on_ending(*this);
+    }
+}
+
+void connection::log_failure() const {
+    if (const std::uint64_t lost = delivery_.overdue() ? lane_.undelivered() : 0) {
+        log(log_level::warning, "the last ", format_bytes(lost), " of completed sends to ",
+            address_, " may be lost: ", failure_.message());
+    }
+    log(failure_ == error::peer_lost ? log_level::info : log_level::warning, "the connection to ",
+        address_, " ended: ", failure_.message());
+}
+
+void connection::tear_down(const error_code& why) noexcept {
+    if (phase_ >= phase::shutting) {
+        return;
+    }
+    phase_ = phase::shutting;
+    failure_ = why;
+    lane_.stop();
+    list_hook<awake>::unlink();
+    list_hook<awaited>::unlink();
+    const bool local = !failure_ || failure_ == operation_aborted();
+    if (!local) {
+        guarded([this] { log_failure(); });
+    }
+    bool slow = false;
+    if (lane_.has_link()) {
+        owner_.unwatch(*this, lane_.carrier());
+        slow = lane_.carrier().hang_up();
+    }
+    in_.refuse_announcements(true);
+    stop_receiving(local ? error::closed : failure_, failure_ ? failure_ : unmatched_outcome());
+    if (slow) {
+        owner_.moving().queue(*this);
+    } else {
+        run();
+        finish();
+    }
+}
+
+void connection::finish() noexcept {
+    MILLRACE_ASSERT(phase_ == phase::shutting);
+    phase_ = phase::closed;
+    const error_code outcome = failure_ ? failure_ : unmatched_outcome();
+    lane_.on_shut(outcome);
+    out_.fail_all(outcome);
+    in_.on_shut();
+    while (!waiters_.empty()) {
+        waiters_.front().cancel(failure_);
+    }
+    owner_.on_closed(*this);
 }
 
 }  // namespace millrace::detail

@@ -1,184 +1,182 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <string>
 
+#include "mover/chores.hpp"
+#include "mover/lane.hpp"
+#include "protocol/close_sequence.hpp"
 #include "protocol/delivery.hpp"
-#include "protocol/device_loans.hpp"
 #include "protocol/greeting.hpp"
 #include "protocol/heartbeat.hpp"
 #include "protocol/inbox.hpp"
+#include "protocol/liveness.hpp"
 #include "protocol/outbox.hpp"
-#include "transport/link.hpp"
 
 namespace millrace::detail {
 
 struct awake;
+struct awaited;
 struct left_over;
 struct stalled;
 struct unflushed;
 struct unwanted;
 
-/// One endpoint, as the engine sees it: a link, the frames on it, and its life from open to closed.
+/// Hears of the connections of a group. The engine is held and may be polling, so it may `fail` a
+/// connection but not `abort` another's.
+class connection_observer {
+public:
+    /// No more messages will come over it.
+    virtual void on_ending(connection& which) noexcept = 0;
+
+    /// What a peer gave to `connection::post_notice`, unchecked.
+    virtual void on_notice(frame_view bytes) noexcept = 0;
+
+protected:
+    ~connection_observer() = default;
+};
+
+/// One endpoint, as the engine sees it: its lane, its messages, and its life from open to closed.
 ///
-/// It is awake, and polled, while it is busy; otherwise its link is armed. `touch` comes before
-/// any use of the link.
-class connection final : public list_hook<awake>,
+/// It is awake, and polled, while it is busy; otherwise its link is armed.
+// NOLINTNEXTLINE(*-multiple-inheritance,*-virtual-class-destructor)
+class connection final : private link_handler,
+                         public lane_owner,
+                         private slow_job,
+                         public list_hook<awake>,
+                         public list_hook<awaited>,
                          public list_hook<left_over>,
                          public list_hook<stalled>,
                          public list_hook<unflushed>,
-                         public list_hook<unwanted>,
-                         private link_handler {
+                         public list_hook<unwanted> {
 public:
     /// Without a link yet: sends wait until `attach`.
     connection(engine& owner, endpoint_id id) noexcept;
-    connection(const connection&) = delete;
-    connection& operator=(const connection&) = delete;
-    virtual ~connection();
 
-    void attach(std::unique_ptr<link> carrier, const greeting& peer, std::string address) noexcept;
+    /// `own` and `peer` are what the two sides told each other.
+    void attach(std::unique_ptr<link> carrier, const greeting& own, const greeting& peer,
+                std::string address) noexcept;
 
     [[nodiscard]] engine& owner() const noexcept { return owner_; }
     [[nodiscard]] endpoint_id id() const noexcept { return id_; }
-    [[nodiscard]] int peer_rank() const noexcept { return peer_rank_; }
     [[nodiscard]] const std::string& remote_address() const noexcept { return address_; }
-    [[nodiscard]] const link_traits& traits() const noexcept { return traits_; }
-    [[nodiscard]] link& carrier() const noexcept { return *link_; }
+    [[nodiscard]] millrace::transport transport() const noexcept {
+        return lane_.traits().transport;
+    }
+    [[nodiscard]] inbox& in() noexcept { return in_; }
+    [[nodiscard]] const outbox& out() const noexcept { return out_; }
+
+    /// Where a transfer's bytes go. So far that is the lane of the messages too.
+    [[nodiscard]] lane& bulk_lane() noexcept { return lane_; }
 
     [[nodiscard]] status describe(const wire::envelope& to, std::size_t size,
                                   protocol way) const noexcept {
-        return {to.tag, size, id_, to.rank(), {traits_.transport, way, tier::none}};
+        return {to.tag, size, id_, to.member(), {transport(), way, tier::none}};
     }
+
+    // A connection of a group carries that group's spaces, and not space zero.
+
+    /// `label` is the observer's own number for it.
+    void join_group(connection_observer& observer, int label) noexcept;
+    void forget_observer() noexcept { observer_ = nullptr; }
+    [[nodiscard]] bool in_group() const noexcept { return label_ >= 0; }
+    [[nodiscard]] int label() const noexcept { return label_; }
+
+    /// For the peer's observer.
+    void post_notice(std::string_view bytes) noexcept {
+        lane_.post({.kind = wire::type::notice}, bytes.substr(0, wire::longest_notice));
+    }
+
+    /// Has its peer pinged even while nothing waits on it.
+    void watch_always() noexcept { always_watched_ = true; }
 
     // What the application does with it.
 
-    /// `rank` is the sender's own in `space`. Throws only before it has taken `done`.
-    void send(completion& done, std::uint32_t space, int rank, std::uint64_t tag,
-              buffer_list&& data, const conditions& how) {
-        done.result = {tag, data.size(), id_, rank, {}};
-        if (closer_ != closer::nobody || closed_) [[unlikely]] {
-            refuse_send(done);
-            return;
+    /// Sends pageable bytes with no operation, if the message can go eagerly now. It is for
+    /// `engine::try_send`.
+    lane::outcome try_send(wire::envelope to, segment data) noexcept {
+        lane::outcome result = lane::outcome::refused;
+        if (is_open()) [[likely]] {
+            touch();
+            guarded([&] { result = out_.try_send(to, data); });
         }
-        touch();
-        out.send(done, space, std::move(data), how);
+        return result;
     }
 
-    /// The same with no operation, for host memory, if the message can go eagerly now.
-    outbox::attempt try_send(std::uint32_t space, int rank, std::uint64_t tag,
-                             segment data) noexcept {
-        if (closer_ != closer::nobody || !sound_) [[unlikely]] {
-            return outbox::attempt::refused;
-        }
-        touch();
-        return out.try_send(wire::envelope::of(wire::type::eager, space, rank, tag), data);
-    }
+    /// `member` is the sender's own number in `space`. Throws only before it has taken `done`.
+    void send(operation& done, std::uint32_t space, int member, std::uint64_t tag,
+              buffer_list&& data, const conditions& how);
 
     void close() noexcept;
-    void wait_closed(completion& done, time_point deadline, bool closes);
-    void abort() noexcept;
+    void wait_closed(operation& done, time_point deadline, bool closes);
+    void abort() noexcept override;
 
-    // When the context or the process is ending.
+    /// Whether it is still without its link.
+    [[nodiscard]] bool connecting() const noexcept { return phase_ == phase::connecting; }
 
-    /// Starts to find out whether every completed operation has reached the peer.
-    void confirm_delivery() noexcept;
-    [[nodiscard]] bool confirming() const noexcept { return sound_ && delivery_.awaits_receipt(); }
-
-    /// Stops waiting for a peer that does not answer, if that loses nothing. With `leaving` it also
-    /// ends the connection, and with `hurry` its rendezvous too.
-    void on_farewell_tick(bool leaving, bool hurry) noexcept;
+    /// Whether a message can still be sent.
+    [[nodiscard]] bool is_open() const noexcept {
+        return phase_ == phase::open && !closing_.begun();
+    }
+    [[nodiscard]] bool closed() const noexcept { return phase_ == phase::closed; }
 
     /// Why no more messages will come, or no error while they may.
     [[nodiscard]] const error_code& ending() const noexcept { return ending_; }
-    [[nodiscard]] bool closed() const noexcept { return closed_; }
+
+    /// What becomes of a send that the close of either side overtook.
+    [[nodiscard]] error_code unmatched_outcome() const noexcept;
+
+    // When the context or the process is ending.
+
+    /// Fails what has not matched, and closes.
+    void leave() noexcept;
+
+    /// Starts to find out whether every completed operation has reached the peer.
+    void confirm_delivery() noexcept;
+    [[nodiscard]] bool confirming() const noexcept {
+        return lane_.usable() && delivery_.awaits_receipt();
+    }
+
+    /// Stops waiting for a peer that does not answer, if that loses nothing. With `leaving` it also
+    /// ends the connection, and with `hurry` its transfers too.
+    void on_farewell_tick(bool leaving, bool hurry) noexcept;
 
     // Who keeps it. It closes once no handle or pending operation does, and is destroyed once it is
     // closed and nothing refers to it.
 
     void add_handle() noexcept { ++handles_; }
     void drop_handle() noexcept;
-    [[nodiscard]] bool held() const noexcept;
-    void retain() noexcept { ++references_; }
-    void release() noexcept;
+    [[nodiscard]] bool held() const noexcept { return handles_ != 0 || has_operations(); }
+    void retain() noexcept override { ++references_; }
+    void release() noexcept override;
     [[nodiscard]] bool referenced() const noexcept { return references_ != 0 || handles_ != 0; }
 
-    // Frames.
+    // Frames and failure.
 
-    /// Whether the link may be used: it is attached, and has not failed.
-    [[nodiscard]] bool sound() const noexcept { return sound_; }
-
-    /// Room for a frame, behind every control frame that is waiting.
-    std::byte* reserve(std::size_t size) {
-        return !controls_ || send_controls() ? link_->reserve(size) : nullptr;
-    }
-    void commit(std::size_t size);
-
-    /// For a frame that stands for a completed operation.
-    void commit_owed(std::size_t size) {
-        commit(size);
-        delivery_.owe(*link_);
-    }
-
-    /// Sends a control frame, or keeps it until there is room. Once the link is over, drops it.
-    void post(const wire::control& frame) noexcept { post(frame, {}); }
-
-    /// Likewise, a `notice` for the peer's observer.
-    void post_notice(std::string_view bytes) noexcept {
-        post({.kind = wire::type::notice}, bytes.substr(0, wire::longest_notice));
-    }
-    bool send_stream(const wire::control& header, segments payload);
-    void read(std::span<const read_range> ranges, const std::shared_ptr<shared_block>& block,
-              read_job& job);
-    [[nodiscard]] std::uint64_t frames_sent() const noexcept { return frames_sent_; }
-
-    /// For a caller's own message: commits it, and flushes unless the link is gathering. Where a
-    /// flush is costly, the first frame after a poll goes at once and later ones wait for the next
-    /// poll. Returns whether this one waits.
-    bool commit_and_push(std::size_t size) noexcept {
-        const bool waits = needs_flush_ = gathering_;
-        ++frames_sent_;
-        guarded([&] {
-            link_->commit(size);
-            delivery_.owe(*link_);
-            if (!waits) {
-                link_->flush();
-                gathering_ = traits_.gathers;
-            }
-        });
-        return waits;
-    }
-
-    /// The same rule, for what was committed otherwise. It also ends a connection that has failed.
-    void flush_unless_gathering() noexcept;
-
-    // Failure. These only mark it, so they are safe anywhere; the next `poll` or `settle` ends it.
-
-    void fail(const error_code& why) noexcept;
-    void violation(std::string_view what) noexcept;
+    void post(const wire::control& frame) noexcept { lane_.post(frame); }
+    void fail(const error_code& why) noexcept override;
+    void violation(std::string_view what) noexcept override;
 
     template <class Work>
     void guarded(Work work) noexcept {
-        try {
-            work();
-        } catch (const std::bad_alloc&) {
-            fail(error::out_of_resources);
-        }
+        lane_.guarded(work);
     }
-
-    /// What becomes of a send that the close of either side overtook.
-    [[nodiscard]] error_code unmatched_outcome() const noexcept;
 
     // Progress.
 
-    void touch() noexcept {
+    void touch() noexcept override {
         recently_busy_ = true;
-        if (!list_hook<awake>::linked()) {
+        if (!list_hook<awake>::linked()) [[unlikely]] {
             wake(false);
         }
     }
+
+    /// `signalled` says that a descriptor of its link is ready.
     void wake(bool signalled) noexcept;
     bool poll() noexcept;
+
+    /// Before the engine is let go: pushes what has been committed, or ends it if it has failed.
+    void settle() noexcept;
 
     /// Goes to sleep, unless the link has work. Call it only after a `poll` that found none.
     bool arm() noexcept;
@@ -188,95 +186,70 @@ public:
 
     /// Whether something here would wait for ever on a dead peer.
     [[nodiscard]] bool awaits_peer() const noexcept;
-    [[nodiscard]] bool ever_heard() const noexcept { return ever_heard_; }
-    void on_heard() noexcept { heard_ = true; }
+    [[nodiscard]] bool ever_heard() const noexcept { return liveness_.frames() != 0; }
     void on_liveness_tick() noexcept;
 
     /// Comes often while it is awake.
-    void on_clock(time_point now) noexcept {
-        if (traits_.streams && heartbeat_.due(now, frames_sent_)) {
-            post({.kind = wire::type::pong});
-        }
-    }
-
-    /// How many liveness ticks make a peer timeout.
-    static constexpr int ticks_per_timeout = 6;
-
-    outbox out;
-    inbox in;
-    device_loans loans{*this};
-
-    /// Its peer is pinged even while nothing waits on it.
-    bool watched = false;
-
-    /// For whoever watches the link's descriptors.
-    std::array<std::uint32_t, link_descriptors().size()> watch_state{};
+    void on_clock(time_point now) noexcept;
 
 private:
-    class close_waiter;
-
-    /// Control frames that wait for room, and the bytes of the notices among them.
-    struct waiting_controls {
-        std::deque<wire::control> frames;
-        std::deque<std::string> notices;
-        std::size_t dones = 0;
+    // connecting -> open -> failed -> shutting -> closed, where any step may be passed over.
+    enum class phase : std::uint8_t {
+        connecting,
+        open,
+        failed,    ///< Marked so, perhaps in the middle of a poll.
+        shutting,  ///< Its transfers end once the link can no longer touch their buffers.
+        closed,
     };
+
+    class close_waiter;
 
     bool on_frame(frame_view frame) override;
     void on_stream_sent() override;
-    void on_revoked() override { out.on_revoked(); }
+    void on_revoked() override { lane_.supplies().on_revoked(); }
     void on_stream_received() override;
     void on_link_down(const error_code& ec) override;
+    void on_unflushed() noexcept override;
+    void on_heard() noexcept override { liveness_.on_other_sign(); }
 
-    void refuse_send(completion& done) noexcept;
-    void on_control(frame_view frame);
+    // The two halves of shutting the link.
+    void run() noexcept override { lane_.shut_link(); }
+    void finish() noexcept override;
+
+    void on_other_frame(frame_view frame);
+    void on_control(const wire::control& frame, frame_view rest);
     void on_peer_closing() noexcept;
-    void post(const wire::control& frame, std::string_view notice) noexcept;
-    bool write_control(const wire::control& frame, std::string_view notice);
-    bool send_controls();
-    [[nodiscard]] bool holds_done() const noexcept { return controls_ && controls_->dones != 0; }
-    void note_unflushed() noexcept;
-    void flush();
+    [[nodiscard]] bool has_operations() const noexcept;
+    [[nodiscard]] close_sequence::work work_left() const noexcept;
     bool advance_close() noexcept;
+    bool say_goodbye() noexcept;
+    void flush() noexcept;
     void stop_receiving(const error_code& why, const error_code& pending_outcome) noexcept;
+    void log_failure() const;
     void tear_down(const error_code& why) noexcept;
 
     engine& owner_;
     endpoint_id id_;
-    std::unique_ptr<link> link_;
-    link_traits traits_;
-    std::unique_ptr<waiting_controls> controls_;  ///< Null unless some are waiting.
-    std::uint64_t frames_sent_ = 0;
-    std::size_t handles_ = 0;
-    std::size_t references_ = 0;
-
-    bool sound_ = false;
+    phase phase_ = phase::connecting;
+    close_sequence closing_;
     bool armed_ = false;
     bool recently_busy_ = false;
-    bool needs_flush_ = false;
-    bool gathering_ = false;
-    bool heard_ = false;
-    bool trickling_ = false;  ///< Part of a stream came, and no frame can until it has ended.
-    bool ever_heard_ = false;
-    int silent_ticks_ = 0;
-    bool kept_waiting_ = false;  ///< Its peer has been slow to answer at the end.
+    bool always_watched_ = false;
+    int label_ = -1;
+    std::size_t handles_ = 0;
+    std::size_t references_ = 0;
+    liveness liveness_;
+    error_code ending_;
+
+    lane lane_;
+    outbox out_{*this, lane_};
+    inbox in_;
+
     heartbeat heartbeat_;
     delivery delivery_;
-
-    // A graceful close: each side says `closing` after its last message, and `goodbye` once it
-    // has heard the other's and no rendezvous is left.
-    enum class closer : std::uint8_t { nobody, this_side, peer };
-    closer closer_ = closer::nobody;
-    bool said_closing_ = false;
-    bool heard_closing_ = false;
-    bool said_goodbye_ = false;
-    bool heard_goodbye_ = false;
-    bool closed_ = false;
-
     error_code failure_;  ///< No error after a graceful close.
-    error_code ending_;
+    connection_observer* observer_ = nullptr;
     intrusive_list<close_waiter> waiters_;
-    int peer_rank_ = -1;
     std::string address_;
 };
 

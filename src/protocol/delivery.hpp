@@ -1,8 +1,7 @@
 #pragma once
 
 #include <cstdint>
-
-#include "transport/link.hpp"
+#include <utility>
 
 namespace millrace::detail {
 
@@ -12,20 +11,14 @@ namespace millrace::detail {
 /// may a proxy that is still passing them on, so that counts only once the peer has fallen quiet.
 class delivery {
 public:
-    /// The frame that was just committed stands for a completed operation.
-    void owe(const link& carrier) noexcept { owed_until_ = carrier.committed(); }
-
-    /// How much of that has not reached the peer's host.
-    std::uint64_t missing(link& carrier) const noexcept {
-        return owed_until_ == 0 ? 0 : owed_until_ - std::min(owed_until_, carrier.delivered());
+    /// Whether the frames of completed operations reach further than a receipt was asked for.
+    [[nodiscard]] bool unvouched(std::uint64_t owed_until) const noexcept {
+        return owed_until != asked_until_;
     }
 
-    /// Whether anything has come to be owed since a receipt was last asked for.
-    [[nodiscard]] bool unvouched() const noexcept { return owed_until_ != asked_until_; }
-
     /// Returns the number for the `ping` that asks.
-    std::uint32_t ask_for_receipt() noexcept {
-        asked_until_ = owed_until_;
+    std::uint32_t ask_for_receipt(std::uint64_t owed_until) noexcept {
+        asked_until_ = owed_until;
         return awaited_ = ++receipts_;
     }
 
@@ -33,18 +26,22 @@ public:
     void on_pong(std::uint32_t number) noexcept { awaited_ = number == awaited_ ? 0 : awaited_; }
     void stop_awaiting() noexcept { awaited_ = 0; }
 
-    void on_heard() noexcept { heard_ = true; }
+    /// Whether the peer has sent no frame since this was last asked.
+    bool quiet(std::uint64_t frames_heard) noexcept {
+        return std::exchange(frames_heard_, frames_heard) == frames_heard;
+    }
 
-    /// Whether no proxy can be holding anything: nothing was ever owed, or the peer has been quiet
-    /// since this was last asked.
-    bool settled_on_the_way() noexcept { return !std::exchange(heard_, false) || owed_until_ == 0; }
+    // A loss is worth a warning only if the peer had kept this side waiting.
+
+    void set_overdue(bool overdue) noexcept { overdue_ = overdue; }
+    [[nodiscard]] bool overdue() const noexcept { return overdue_; }
 
 private:
-    std::uint64_t owed_until_ = 0;
     std::uint64_t asked_until_ = 0;
+    std::uint64_t frames_heard_ = 0;
     std::uint32_t receipts_ = 0;
     std::uint32_t awaited_ = 0;
-    bool heard_ = false;
+    bool overdue_ = false;
 };
 
 }  // namespace millrace::detail

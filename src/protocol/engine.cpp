@@ -16,23 +16,16 @@ constexpr int ticks_for_rendezvous = 10;
 
 }  // namespace
 
-engine::engine(const settings& given, device* driver, registration_cache& registrations,
-               fallback_log& notes, waker& to_wake, link_watcher& descriptors)
-    : limits(given),
-      gpu(driver),
-      cache(registrations),
-      fallbacks(notes),
-      wake(to_wake),
-      watcher(descriptors),
-      receive_budget{given.receive_budget},
-      blocks(registrations, wake),
-      staging(blocks, registrations),
-      lender(given, driver, notes, wake) {}
+engine::engine(const settings& limits, device* gpu, registration_cache& cache,
+               fallback_log& fallbacks, waker& wake, link_watcher& watcher)
+    : moving_(limits, gpu, cache, fallbacks, wake, chores_),
+      watcher_(watcher),
+      receive_budget_{limits.receive_budget} {}
 
 engine::~engine() {
-    abort_all();
+    MILLRACE_ASSERT(quiet());
     for (const auto& [id, each] : connections_) {
-        each->in.drop_unmatched();
+        each->in().drop_unmatched();
     }
 }
 
@@ -51,70 +44,82 @@ connection* engine::find(endpoint_id id) const noexcept {
 }
 
 greeting engine::own_greeting() const noexcept {
-    return {left_behind.hold_senders_off() ? 0 : limits.receive_window, inbox::most_announcements,
-            -1};
+    return {left_behind_.hold_senders_off() ? 0 : limits().receive_window,
+            inbox::most_announcements};
 }
 
-copier& engine::gpu_work() {
-    if (!copier_) {
-        copier_ = gpu->make_copier(wake);
-        moves_device_memory = true;
-    }
-    gpu_armed_ = false;
-    unsettled_ = true;  // So that whoever lets go of the engine sees to it that someone polls.
-    return *copier_;
+void engine::report(statistics& into) const noexcept {
+    into.messages_sent = messages_sent_;
+    into.messages_received = messages_received_;
+    into.unmatched_messages = matching_.unmatched().size();
+    into.open_endpoints = open_connections_;
 }
 
 bool engine::poll() noexcept {
-    bool progress = false;
-    const auto poll_gpu = [&] {
-        if (gpu_busy()) {
-            gpu_armed_ = false;
-            progress = copier_->poll() || progress;
-        }
-    };
+    MILLRACE_ASSERT(engine_hold::held());
+    gathering_ = false;
     // Before, so that what it finished goes out now; and after, to submit what has come in.
-    poll_gpu();
+    bool progress = moving_.gpu_busy() && moving_.poll_gpu();
     // A connection leaves the list only in its own turn, and others join at the end.
     for (connection& each : awake_) {
         progress = each.poll() || progress;
     }
-    if (progress) {
-        poll_gpu();
+    if (progress && moving_.gpu_busy()) {
+        moving_.poll_gpu();
     }
     return progress;
 }
 
-void engine::settle_now() noexcept {
-    while (std::exchange(unsettled_, false)) {
-        while (!unflushed_.empty()) {
-            unflushed_.pop_front().flush_unless_gathering();
+void engine::settle() noexcept {
+    MILLRACE_ASSERT(engine_hold::held());
+    while (chores_.take_due()) {
+        while (!unsettled_.empty()) {
+            unsettled_.pop_front().settle();
         }
-        while (!retired_.empty()) {
-            retired_.pop_front().retire();
-        }
+        moving_.retire_ended();
         while (!unwanted_.empty()) {
             dispose(unwanted_.pop_front());
         }
     }
 }
 
-void engine::retire(transfer& ended) noexcept {
-    decltype(retired_)::remove(ended);
-    retired_.push_back(ended);
-    unsettled_ = true;
+void engine::settle_later(connection& which) noexcept {
+    if (!decltype(unsettled_)::holds(which)) {
+        unsettled_.push_back(which);
+    }
+    chores_.note();
+}
+
+void engine::keep_awake(connection& which) noexcept {
+    if (!decltype(awake_)::holds(which)) {
+        decltype(awaited_)::remove(which);
+        awake_.push_back(which);
+    }
+}
+
+void engine::let_sleep(connection& which) noexcept {
+    decltype(awake_)::remove(which);
+    if (which.awaits_peer()) {
+        awaited_.push_back(which);
+    }
+}
+
+void engine::wake(endpoint_id id) noexcept {
+    if (connection* ready = find(id)) {
+        ready->wake(true);
+    }
 }
 
 void engine::on_closed(connection& which) noexcept {
     --open_connections_;
-    completions.deadlines_changed = true;  // The pings may no longer be needed.
+    completions_.note_timers_changed();  // The pings may no longer be needed.
     on_unwanted(which);
 }
 
 void engine::on_unwanted(connection& which) noexcept {
     if (which.closed() && !which.held() && !decltype(unwanted_)::holds(which)) {
         unwanted_.push_back(which);
-        unsettled_ = true;
+        chores_.note();
     }
 }
 
@@ -122,20 +127,20 @@ void engine::dispose(connection& which) noexcept {
     if (which.held()) {
         return;
     }
-    if (!which.in.admitted()) {
-        which.in.drop_unmatched();
+    if (!which.in().admitted()) {
+        which.in().drop_unmatched();
     }
     if (which.referenced()) {
-        left_behind.keep(which);
+        left_behind_.keep(which);
     } else {
-        left_behind.forget(which);
+        left_behind_.forget(which);
         connections_.erase(which.id());
     }
 }
 
 void engine::advance_clock(time_point now) noexcept {
-    cache.advance_clock(now);
-    completions.expire(now);
+    moving_.cache().advance_clock(now);
+    completions_.expire(now);
     if (now >= next_liveness_tick_) {
         next_liveness_tick_ = never;
         for (const auto& [id, each] : connections_) {
@@ -144,7 +149,7 @@ void engine::advance_clock(time_point now) noexcept {
     }
     start_liveness(now);
     advance_farewell(now);
-    stalls.advance(now);
+    stalls_.advance(now);
     for (connection& each : awake_) {
         each.on_clock(now);
     }
@@ -169,22 +174,22 @@ void engine::advance_farewell(time_point now) noexcept {
 }
 
 void engine::start_liveness(time_point now) noexcept {
-    if (next_liveness_tick_ == never && limits.peer_timeout.count() != 0) {
+    if (next_liveness_tick_ == never && limits().peer_timeout.count() != 0) {
         next_liveness_tick_ =
-            now + std::chrono::nanoseconds(limits.peer_timeout) / connection::ticks_per_timeout;
+            now + std::chrono::nanoseconds(limits().peer_timeout) / liveness::ticks_per_timeout;
     }
 }
 
 time_point engine::next_timer(time_point now) noexcept {
-    if (std::any_of(connections_.begin(), connections_.end(),
-                    [](const auto& each) { return each.second->awaits_peer(); })) {
+    if (!awaited_.empty() || !awake_.empty() ||
+        (matching_.awaits_any_member() && open_connections_ != 0)) {
         start_liveness(now);
     } else {
         next_liveness_tick_ = never;
     }
-    completions.deadlines_changed = false;
-    return std::min({completions.next_deadline(), next_liveness_tick_, next_farewell_tick_,
-                     stalls.advance(now), cache.advance_clock(now)});
+    completions_.note_timers_set();
+    return std::min({completions_.next_deadline(), next_liveness_tick_, next_farewell_tick_,
+                     stalls_.advance(now), moving_.cache().advance_clock(now)});
 }
 
 bool engine::has_sleepers() noexcept {
@@ -205,7 +210,7 @@ void engine::cool() noexcept {
 
 bool engine::rest() noexcept {
     settle();
-    if (poll() || unsettled_ || !registrations_.empty()) {
+    if (poll() || chores_.due() || chores_.jobs_waiting()) {
         return false;
     }
     for (connection& each : awake_) {
@@ -213,29 +218,7 @@ bool engine::rest() noexcept {
             return false;
         }
     }
-    gpu_armed_ = gpu_armed_ || !gpu_busy() || copier_->arm();
-    return gpu_armed_;
-}
-
-void engine::on_woken() noexcept {
-    gpu_armed_ = false;
-    for (transfer& each : awaiting_waker_) {
-        each.on_woken();
-    }
-    for (const std::uint64_t key : lender.take_dead()) {
-        for (const auto& [id, each] : connections_) {
-            each->loans.recall(key);
-        }
-    }
-    for (const std::uint64_t block : blocks.take_dead()) {
-        for (const auto& [id, each] : connections_) {
-            if (each->sound() && each->traits().maps) {
-                connection& peer = *each;
-                peer.touch();
-                peer.guarded([&] { peer.carrier().unshare(block); });
-            }
-        }
-    }
+    return moving_.arm_gpu();
 }
 
 void engine::confirm_delivery() noexcept {
@@ -244,7 +227,7 @@ void engine::confirm_delivery() noexcept {
     }
     farewell_ticks_ = 0;
     next_farewell_tick_ = next_liveness_tick_ = never;
-    completions.deadlines_changed = true;
+    completions_.note_timers_changed();
 }
 
 bool engine::confirming() const noexcept {
@@ -254,12 +237,9 @@ bool engine::confirming() const noexcept {
 
 void engine::begin_shutdown() noexcept {
     refusal_ = error::closed;
-    matching.withdraw_unbound([](const receive_operation&) { return true; }, operation_aborted());
+    matching_.withdraw_unbound([](const pending_receive&) { return true; }, operation_aborted());
     for (const auto& [id, each] : connections_) {
-        each->close();
-        each->out.fail_queued(operation_aborted());
-        each->in.fail_receives(operation_aborted());
-        each->in.refuse_announcements(true);
+        each->leave();
     }
     confirm_delivery();
 }
@@ -268,15 +248,7 @@ void engine::abort_all() noexcept {
     for (const auto& [id, each] : connections_) {
         each->abort();
     }
-    for (transfer& each : transfers_) {
-        each.abandon();
-    }
-}
-
-void engine::finish_shutdown() noexcept {
-    copier_.reset();
-    staging.clear();
-    lender.clear();
+    moving_.abandon_all();
 }
 
 }  // namespace millrace::detail

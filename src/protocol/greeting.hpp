@@ -11,8 +11,10 @@ inline constexpr std::uint16_t wire_version = 2;
 struct greeting {
     std::uint64_t receive_window = 0;     ///< The eager credit that the other side starts with.
     std::uint32_t max_announcements = 0;  ///< How many rendezvous the other side may have open.
-    std::int32_t rank = -1;               ///< In the job's world; -1 outside a communicator.
-    std::uint64_t door = 0;               ///< In a job: names the listening rank, from either side.
+
+    // For the layer that asked for the connection. They mean nothing below it.
+    std::int32_t label = -1;
+    std::uint64_t nonce = 0;
 };
 
 }  // namespace millrace::detail

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <millrace/detail/completion.hpp>
+#include <millrace/detail/operation.hpp>
 #include <utility>
 
 namespace millrace::detail {

@@ -1,69 +1,72 @@
 #include "protocol/inbox.hpp"
 
 #include "protocol/engine.hpp"
-#include "protocol/inbound.hpp"
 
 namespace millrace::detail {
-namespace {
-
-/// Only a job's ranks reach a communicator, and they reach nothing else.
-bool addressed_well(const wire::envelope& to, const connection& from) {
-    return (to.space == 0) == (to.rank() < 0) && (to.space == 0) == (from.peer_rank() < 0);
-}
-
-}  // namespace
 
 inbox::inbox(connection& of, engine& in) noexcept
-    : peer_(of), engine_(in), window_(in.limits.receive_window, in.receive_budget) {}
+    : peer_(of), engine_(in), window_(in.limits().receive_window, in.receive_budget()) {}
 
 void inbox::admit() {
     admitted_ = true;
+    decltype(waiting_) early;
+    while (!waiting_.empty()) {
+        forget(waiting_.front());
+        early.push_back(waiting_.pop_front());
+    }
     try {
-        while (!early_.empty()) {
-            deliver(take_early());
+        while (!early.empty()) {
+            deliver(arrival::pointer(&early.pop_front()));
         }
     } catch (...) {
-        // From now on a waiting message is taken to be the matcher's.
-        while (!early_.empty()) {
-            take_early();
+        while (!early.empty()) {
+            const arrival::pointer lost(&early.pop_front());
         }
         throw;
     }
 }
 
-arrival::pointer inbox::take_early() noexcept {
-    arrival::pointer message(&early_.pop_front());
-    forget(*message);
-    return message;
-}
-
 void inbox::deliver(arrival::pointer message) {
     if (admitted_) {
-        engine_.matching.on_arrival(std::move(message));
+        engine_.matching().on_arrival(std::move(message));
     } else {
         track(*message);
-        early_.push_back(*message.release());
+        keep(*message.release());
     }
 }
 
-void inbox::on_eager(frame_view frame) {
+arrival::pointer inbox::take(arrival& waiting) noexcept {
+    if (admitted_) {
+        return engine_.matching().take(waiting);
+    }
+    decltype(waiting_)::remove(waiting);
+    return arrival::pointer(&waiting);
+}
+
+/// Only a group's connections reach its spaces, and they reach nothing else.
+inline bool inbox::addressed_well(const wire::envelope& to) const noexcept {
+    return (to.space != 0) == (to.member() >= 0) && (to.space != 0) == peer_.in_group();
+}
+
+bool inbox::on_eager(frame_view frame) {
     wire::envelope to;
-    if (!wire::take(frame, to) || !addressed_well(to, peer_)) {
+    if (!wire::take(frame, to) || !addressed_well(to)) [[unlikely]] {
         peer_.violation("its message has a malformed envelope");
-    } else if (!window_.spend(wire::cost_of(frame.size()))) {
+    } else if (!window_.spend(wire::cost_of(frame.size()))) [[unlikely]] {
         peer_.violation("it sent more than its credit");
-    } else if (admitted_) {
-        engine_.matching.on_eager(peer_, to, frame);
+    } else if (admitted_) [[likely]] {
+        return engine_.matching().on_eager(peer_, to, frame);
     } else {
         deliver(arrival::eager(peer_, to, frame));
     }
+    return true;
 }
 
 void inbox::on_announce(frame_view frame) {
     wire::announcement header;
     const bool whole = wire::take(frame, header);
     const std::uint32_t reach = header.flags & ~std::uint32_t{wire::announcement::not_ready};
-    if (!whole || !addressed_well(header.to, peer_) || reach > wire::reach::any ||
+    if (!whole || !addressed_well(header.to) || reach > wire::reach::any ||
         frame.size() != (reach != 0 ? sizeof(wire::place) : 0)) {
         peer_.violation("its announcement is malformed");
         return;
@@ -77,78 +80,30 @@ void inbox::on_announce(frame_view frame) {
         return;
     }
     deliver(arrival::announced(peer_, header, frame));
-    engine_.stalls.on_announced(peer_);
+    engine_.stalls().on_announced(peer_);
 }
 
-void inbox::track(arrival& message) noexcept {
-    if (!message.is_eager()) {
-        announced_[message.id] = &message;
-        ++open_;
-    }
+arrival* inbox::announced(std::uint32_t id) const noexcept {
+    return id < announced_.size() ? announced_[id] : nullptr;
 }
 
-void inbox::forget(const arrival& message) noexcept {
-    if (!message.is_eager()) {
-        announced_[message.id] = nullptr;
-        if (--open_ == 0 && held() == 0) {
-            engine_.stalls.end(peer_);
-        }
+// This and the next may have crossed with `done`.
+void inbox::on_ready(std::uint32_t id) {
+    if (inbound* fetcher = peer_.bulk_lane().fetches().find(id)) {
+        fetcher->on_ready();
+    } else if (arrival* message = announced(id)) {
+        message->on_ready();
     }
 }
 
-void inbox::on_control(const wire::control& frame, frame_view rest) {
-    if (frame.kind == wire::type::starved) {
-        on_starved(frame.size);
-        return;
+void inbox::on_withdraw(std::uint32_t id) noexcept {
+    if (arrival* message = announced(id); message != nullptr && message->waiting()) {
+        refuse(*message);
     }
-    if (frame.kind == wire::type::rested) {
-        if (!window_.on_rested(frame.size)) {
-            peer_.violation("it gave up more than its credit");
-        }
-        return;
-    }
-    if (frame.kind != wire::type::ready && frame.kind != wire::type::withdraw) {
-        on_piece(frame, rest);
-        return;
-    }
-    // These two may have crossed with `done`, and a message that has matched is not withdrawn.
-    arrival* message = frame.id < announced_.size() ? announced_[frame.id] : nullptr;
-    if (message == nullptr) {
-        return;
-    }
-    if (frame.kind == wire::type::withdraw) {
-        if (message->waiting()) {
-            refuse(*message);
-        }
-    } else if (const auto fetch = fetches_.find(frame.id); fetch == fetches_.end()) {
-        message->flags &= ~wire::announcement::not_ready & 0xff;
-    } else if (!message->ready()) {
-        fetch->second->on_ready();
-    }
-}
-
-void inbox::on_piece(const wire::control& frame, frame_view rest) {
-    const auto fetch = fetches_.find(frame.id);
-    if (fetch == fetches_.end()) {
-        peer_.violation("it sent part of a message that nothing is receiving");
-    } else if (frame.kind == wire::type::offer) {
-        fetch->second->on_offer(frame, rest);
-    } else if (frame.kind == wire::type::data && rest.size() == frame.size) {
-        fetch->second->on_data(frame, rest);
-    } else if (frame.kind == wire::type::stream && peer_.traits().streams) {
-        streaming_ = fetch->second;
-        streaming_->on_stream(frame);
-    } else {
-        peer_.violation("part of its message is malformed");
-    }
-}
-
-void inbox::on_stream_received() {
-    std::exchange(streaming_, nullptr)->on_stream_received();
 }
 
 void inbox::on_starved(std::size_t cost) noexcept {
-    if (!engine_.left_behind.hold_senders_off()) {
+    if (!engine_.left_behind().hold_senders_off()) {
         window_.grow(cost);
     }
     const std::size_t returned = window_.take_credit();
@@ -158,115 +113,114 @@ void inbox::on_starved(std::size_t cost) noexcept {
                                                    (enough ? 0 : wire::control::congested)),
                 .offset = window_.assured(),
                 .size = returned});
-    enough ? engine_.stalls.end(peer_) : engine_.stalls.begin(peer_);
+    enough ? engine_.stalls().end(peer_) : engine_.stalls().begin(peer_);
+}
+
+void inbox::on_rested(std::size_t returned) noexcept {
+    if (!window_.on_rested(returned)) {
+        peer_.violation("it gave up more than its credit");
+    }
 }
 
 void inbox::return_credit() noexcept {
     peer_.post({.kind = wire::type::credit, .size = window_.take_credit()});
-    engine_.stalls.end(peer_);
+    engine_.stalls().end(peer_);
 }
 
-void inbox::close() noexcept {
-    window_.close();
-    engine_.stalls.end(peer_);
-    while (!discards.empty()) {
-        discards.front().cancel(operation_aborted());
+void inbox::track(arrival& message) noexcept {
+    if (!message.is_eager()) {
+        announced_[message.id()] = &message;
+        ++open_;
+    }
+}
+
+void inbox::forget(const arrival& message) noexcept {
+    if (!message.is_eager()) {
+        MILLRACE_ASSERT(announced(message.id()) == &message);
+        announced_[message.id()] = nullptr;
+        if (--open_ == 0 && held() == 0) {
+            engine_.stalls().end(peer_);
+        }
+    }
+}
+
+void inbox::on_fetch_ended(const arrival& message, std::optional<protocol> way) noexcept {
+    forget(message);
+    if (way) {
+        peer_.post({.kind = wire::type::done,
+                    .protocol = static_cast<std::uint8_t>(*way),
+                    .id = message.id()});
     }
 }
 
 void inbox::discard(arrival::pointer message) noexcept {
-    if (!message->is_eager() && (message->flags & arrival::lost) == 0) {
-        forget(*message);
-        peer_.post({.kind = wire::type::done,
-                    .protocol = static_cast<std::uint8_t>(protocol::rendezvous),
-                    .id = message->id});
+    if (!message->is_eager() && !message->lost()) {
+        on_fetch_ended(*message, protocol::rendezvous);
     }
 }
 
 void inbox::refuse(arrival& message) noexcept {
     forget(message);
-    peer_.post({.kind = wire::type::withdrawn, .id = message.id});
-    if (!message.waiting()) {
-        message.flags |= arrival::lost;
-        return;
+    peer_.post({.kind = wire::type::withdrawn, .id = message.id()});
+    if (message.waiting()) {
+        take(message);
+    } else {
+        message.on_lost();
     }
-    if (admitted_) {
-        engine_.matching.unmatched().remove(message);
-    }
-    const arrival::pointer gone(&message);
 }
 
 void inbox::refuse_announcements(bool claimed_too) noexcept {
     for (arrival* message : announced_) {
         if (message != nullptr &&
-            (message->waiting() || (claimed_too && !fetches_.contains(message->id)))) {
+            (message->waiting() ||
+             (claimed_too && peer_.bulk_lane().fetches().find(message->id()) == nullptr))) {
             refuse(*message);
         }
     }
 }
 
 void inbox::fail_receives(const error_code& why) noexcept {
-    while (!receives.empty()) {
-        receives.front().cancel(why);
+    while (!receives_.empty()) {
+        receives_.front().cancel(why);
     }
 }
 
-void inbox::fail_fetches(const error_code& why) noexcept {
-    for (const auto& [id, fetcher] : fetches_) {
-        forget(fetcher->message());
-        fetcher->end(why);
+void inbox::drop_discards(std::uint32_t space) noexcept {
+    for (pending_receive& each : discards_) {
+        if (each.key().space == space) {
+            each.cancel(operation_aborted());
+        }
     }
-    fetches_.clear();
-    refuse_announcements(true);
+}
+
+void inbox::close() noexcept {
+    window_.close();
+    engine_.stalls().end(peer_);
+    while (!discards_.empty()) {
+        discards_.front().cancel(operation_aborted());
+    }
+}
+
+void inbox::on_shut() noexcept {
+    MILLRACE_ASSERT(settled());
     announced_ = decltype(announced_)();  // Frees it, as assigning {} would not.
 }
 
 void inbox::drop_unmatched() noexcept {
-    while (!early_.empty()) {
-        const arrival::pointer gone(&early_.pop_front());
-    }
-    if (held() != 0) {
-        engine_.matching.unmatched().drop(&peer_);
+    while (!waiting_.empty()) {
+        take(waiting_.front());
     }
 }
 
-void inbox::begin_fetch(inbound& fetcher) {
-    try {
-        fetches_.emplace(std::uint32_t{fetcher.message().id}, &fetcher);
-    } catch (const std::bad_alloc&) {
-        forget(fetcher.message());
-        fetcher.end(error::out_of_resources);
-        throw;
-    }
-}
-
-void inbox::end_fetch(inbound& fetcher, protocol way) noexcept {
-    const arrival& message = fetcher.message();
-    fetches_.erase(message.id);
-    forget(message);
-    peer_.post(
-        {.kind = wire::type::done, .protocol = static_cast<std::uint8_t>(way), .id = message.id});
-}
-
-void inbox::line_up(transfer& fetcher) noexcept {
-    line_.push_back(fetcher);
-}
-
-bool inbox::pump() {
-    const std::uint64_t before = peer_.frames_sent();
-    // One that waits for its registration may hold the chunk that the first in line needs.
-    std::size_t patience = staging_depth + 1;
-    for (transfer& each : line_) {
-        if (static_cast<inbound&>(each).advance()) {
-            intrusive_list<transfer, in_line>::remove(each);
-        } else if (--patience == 0) {
-            break;
-        }
-        if (!peer_.sound()) {
-            return true;
+std::vector<std::uint64_t> inbox::oldest_tags() {
+    constexpr std::size_t most = 4;
+    std::vector<std::uint64_t> tags;
+    for (auto each = waiting_.begin(); each != waiting_.end() && tags.size() < most; ++each) {
+        if (const std::uint64_t tag = (*each).key().tag; std::ranges::count(tags, tag) == 0) {
+            tags.push_back(tag);
         }
     }
-    return peer_.frames_sent() != before;
+    return tags;
 }
 
 }  // namespace millrace::detail

@@ -1,26 +1,20 @@
 #pragma once
 
-#include <map>
+#include <optional>
 #include <vector>
 
-#include "protocol/arrival.hpp"
-#include "protocol/operation.hpp"
+#include "protocol/pending_receive.hpp"
 #include "protocol/receive_window.hpp"
 
 namespace millrace::detail {
 
-struct in_line;
-
-/// What a connection's peer has sent: it checks each frame, keeps the credit, and knows what has
+/// What a connection's peer has sent: it checks each message, keeps the credit, and knows what has
 /// become of every announcement.
 class inbox {
 public:
     static constexpr std::uint32_t most_announcements = 500'000;
 
     inbox(connection& of, engine& in) noexcept;
-    inbox(const inbox&) = delete;
-    inbox& operator=(const inbox&) = delete;
-    ~inbox() = default;
 
     /// The window that the handshake gave the peer, where that may be less than usual.
     void open(std::size_t promised) noexcept { window_.open(promised); }
@@ -28,66 +22,73 @@ public:
     /// Lets messages match, starting with those that came before the endpoint was accepted.
     void admit();
 
-    void on_eager(frame_view frame);
+    // The frames of a message's sender.
+
+    /// Returns whether the poll should go on.
+    bool on_eager(frame_view frame);
     void on_announce(frame_view frame);
-    void on_control(const wire::control& frame, frame_view rest);
-    void on_stream_received();
+    void on_ready(std::uint32_t id);
+    void on_withdraw(std::uint32_t id) noexcept;
+    void on_starved(std::size_t cost) noexcept;
+    void on_rested(std::size_t returned) noexcept;
+
+    // For the matcher.
+
+    /// A posted receive names this connection.
+    void expect(pending_receive& posted) noexcept {
+        (posted.aim() == pending_receive::purpose::discard ? discards_ : receives_)
+            .push_back(posted);
+    }
+
+    /// The message is taken on, whatever becomes of it.
+    void track(arrival& message) noexcept;
+
+    /// It waits, unmatched.
+    void keep(arrival& message) noexcept { waiting_.push_back(message); }
 
     /// An eager payload has been copied out or thrown away, so its credit is free.
     void on_consumed(std::size_t payload) noexcept {
-        if (window_.free(wire::cost_of(payload))) {
+        if (window_.free(wire::cost_of(payload))) [[unlikely]] {
             return_credit();
         }
     }
 
-    /// Remembers an announcement that the matcher has kept, matched or handed to a probe.
-    void track(arrival& message) noexcept;
+    /// With the way that it came, if it has come whole.
+    void on_fetch_ended(const arrival& message, std::optional<protocol> way) noexcept;
 
     /// Throws away a claimed message. Its send completes.
     void discard(arrival::pointer message) noexcept;
 
+    // Its end.
+
     /// Withdraws the unmatched announcements and, with `claimed_too`, those that probes hold.
     void refuse_announcements(bool claimed_too) noexcept;
-
     void fail_receives(const error_code& why) noexcept;
+    void drop_discards(std::uint32_t space) noexcept;
 
     /// No more messages will come, so the room for them goes back.
     void close() noexcept;
+    void on_shut() noexcept;
     void count_against(byte_pool& pool) noexcept { window_.move_to(pool); }
-
-    /// Fails every rendezvous. The link has been shut.
-    void fail_fetches(const error_code& why) noexcept;
 
     /// Throws away the messages that nobody can ask for any more.
     void drop_unmatched() noexcept;
 
-    [[nodiscard]] bool has_backlog() const noexcept { return !line_.empty(); }
-    bool pump();
-
-    [[nodiscard]] bool fetching_several() const noexcept { return fetches_.size() > 1; }
+    [[nodiscard]] bool expects() const noexcept { return !receives_.empty(); }
     [[nodiscard]] bool settled() const noexcept { return open_ == 0; }
-    [[nodiscard]] bool fetching() const noexcept { return !fetches_.empty(); }
-    [[nodiscard]] bool streaming() const noexcept { return streaming_ != nullptr; }
     [[nodiscard]] bool admitted() const noexcept { return admitted_; }
 
     /// The cost of the eager messages that it holds.
     [[nodiscard]] std::size_t held() const noexcept { return window_.held(); }
 
-    intrusive_list<operation> receives;  ///< Posted, and naming this endpoint.
-    intrusive_list<operation> discards;  ///< Likewise, but nothing waits for these.
-
-    // For `inbound`.
-    void begin_fetch(inbound& fetcher);
-    void end_fetch(inbound& fetcher, protocol way) noexcept;
-    void line_up(transfer& fetcher) noexcept;
-    std::size_t chunks_held = 0;
-    std::size_t pinned_bytes = 0;
+    /// The first few different tags of the messages that wait.
+    [[nodiscard]] std::vector<std::uint64_t> oldest_tags();
 
 private:
-    arrival::pointer take_early() noexcept;
+    [[nodiscard]] bool addressed_well(const wire::envelope& to) const noexcept;
+    [[nodiscard]] arrival* announced(std::uint32_t id) const noexcept;
     void deliver(arrival::pointer message);
-    void on_starved(std::size_t cost) noexcept;
-    void on_piece(const wire::control& frame, frame_view rest);
+    arrival::pointer take(arrival& waiting) noexcept;
     void return_credit() noexcept;
     void refuse(arrival& message) noexcept;
     void forget(const arrival& message) noexcept;
@@ -95,17 +96,12 @@ private:
     connection& peer_;
     engine& engine_;
     bool admitted_ = false;
-    intrusive_list<arrival, same_sender> early_;
-
     receive_window window_;
-
-    std::vector<arrival*> announced_;  ///< By id.
+    intrusive_list<pending_receive> receives_;
+    intrusive_list<pending_receive> discards_;      ///< Nothing waits for these.
+    intrusive_list<arrival, same_sender> waiting_;  ///< Once admitted, in the matcher too.
+    std::vector<arrival*> announced_;               ///< By id.
     std::size_t open_ = 0;
-    std::map<std::uint32_t, inbound*, std::less<>,
-             block_allocator<std::pair<const std::uint32_t, inbound*>>>
-        fetches_;
-    intrusive_list<transfer, in_line> line_;
-    inbound* streaming_ = nullptr;
 };
 
 }  // namespace millrace::detail

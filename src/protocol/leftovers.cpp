@@ -11,13 +11,13 @@ void leftovers::keep(connection& closed) noexcept {
     }
     kept_.push_back(closed);
     ++count_;
-    closed.in.count_against(messages_);
+    closed.in().count_against(messages_);
     while (unwanted() && full() && !kept_.empty()) {
         connection& oldest = kept_.front();
         log(log_level::info, "dropping what ", oldest.remote_address(),
             " sent and its endpoint never received");
         forget(oldest);
-        oldest.in.drop_unmatched();
+        oldest.in().drop_unmatched();
         ++dropped_;
     }
 }

@@ -8,7 +8,7 @@ namespace millrace::detail {
 void stall_watch::begin(connection& sender) noexcept {
     if (!warned_ && &sender != overdue_ && !decltype(stalled_)::holds(sender)) {
         stalled_.push_back(sender);
-        owner_.completions.deadlines_changed = true;
+        owner_.completions().note_timers_changed();
     }
 }
 
@@ -24,7 +24,7 @@ time_point stall_watch::advance(time_point now) noexcept {
     if (now >= due_) {
         due_ = never;
         overdue_ = &stalled_.pop_front();
-        if (!overdue_->in.settled()) {
+        if (!overdue_->in().settled()) {
             warn(*overdue_);
         }
     }
@@ -36,7 +36,7 @@ time_point stall_watch::advance(time_point now) noexcept {
 
 std::chrono::milliseconds stall_watch::patience() const noexcept {
     constexpr std::chrono::milliseconds longest = std::chrono::seconds(10);
-    const std::chrono::milliseconds timeout = owner_.limits.peer_timeout;
+    const std::chrono::milliseconds timeout = owner_.limits().peer_timeout;
     return timeout.count() != 0 ? std::min(timeout, longest) : longest;
 }
 
@@ -50,14 +50,16 @@ void stall_watch::warn(connection& sender) noexcept {
     sender.guarded([&] {
         const std::string start = concat("sends from ", sender.remote_address(),
                                          " have been held up for ", format_duration(patience()));
-        if (!sender.in.admitted()) {
+        if (!sender.in().admitted()) {
             log(log_level::warning, start, ", because its connection has not been accepted");
             return;
         }
-        unmatched_messages& waiting = owner_.matching.unmatched();
+        const unmatched_messages& waiting = owner_.matching().unmatched();
+        // Another sender's messages may be what has used up the budget.
+        connection& culprit =
+            sender.in().held() != 0 || waiting.size() == 0 ? sender : waiting.oldest()->from();
         std::string tags;
-        for (const std::uint64_t tag :
-             waiting.oldest_tags(sender.in.held() != 0 ? &sender : nullptr)) {
+        for (const std::uint64_t tag : culprit.in().oldest_tags()) {
             tags += concat(tags.empty() ? "" : ", ", tag);
         }
         log(log_level::warning, start, " by messages that nothing receives: ", waiting.size(),

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <millrace/detail/completion.hpp>
+#include <millrace/detail/operation.hpp>
 
 #include "base/intrusive_list.hpp"
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <millrace/detail/segment.hpp>
 #include <millrace/error.hpp>
@@ -16,6 +17,27 @@
 namespace millrace::detail {
 
 using frame_view = std::span<const std::byte>;
+
+/// The first bytes of a frame, passed in registers.
+struct frame_head {
+    std::uint64_t first = 0;
+    std::uint64_t second = 0;
+};
+
+/// `memcpy` that takes null with a size of zero, and makes no call for a word or two.
+inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+    if (size >= 8 && size <= 16) {
+        std::memcpy(to, from, 8);
+        std::memcpy(to + size - 8, from + size - 8, 8);
+    } else if (size != 0) {
+        std::memcpy(to, from, size);
+    }
+}
+
+inline void fill_frame(std::byte* frame, frame_head head, segment body) noexcept {
+    std::memcpy(frame, &head, sizeof head);
+    copy_bytes(frame + sizeof head, body.data, body.size);
+}
 
 /// What a link can do. Both sides agree on `max_frame`, `streams` and `maps`.
 struct link_traits {
@@ -42,7 +64,7 @@ struct read_range {
 };
 
 /// The peer's leave to read a range of registered memory.
-struct grant {
+struct read_grant {
     enum class outcome : std::uint8_t {
         lasting,    ///< It ends with the registration.
         revocable,  ///< It covers only that range and this link, until `window` is revoked.
@@ -117,6 +139,21 @@ public:
     /// peer can see it from now, but a sleeping peer is woken only by `flush`.
     virtual void commit(std::size_t size) = 0;
 
+    /// Reserves, fills and commits a frame and, unless the link `gathers`, flushes. False if there
+    /// is no room.
+    virtual bool write(frame_head head, segment body) {
+        std::byte* const frame = reserve(sizeof head + body.size);
+        if (frame == nullptr) {
+            return false;
+        }
+        fill_frame(frame, head, body);
+        commit(sizeof head + body.size);
+        if (!traits_.gathers) {
+            flush();
+        }
+        return true;
+    }
+
     /// Starts sending everything committed. What cannot go yet, `poll` sends without being asked.
     /// A link that `gathers` also sends a batch as soon as it is full.
     virtual void flush() = 0;
@@ -146,6 +183,9 @@ public:
     /// What to sleep on after `arm`, level-triggered.
     [[nodiscard]] virtual link_descriptors descriptors() const noexcept = 0;
 
+    /// The part of `shut` that takes no time. Returns whether the rest may, and only that follows.
+    virtual bool hang_up() noexcept { return false; }
+
     /// Ends the link. On return neither it nor the peer will write to this process's buffers, the
     /// peer's unfinished reads of them will not succeed, and no job or handler is called again.
     /// Flushed frames are still delivered where that needs no waiting. The destructor implies it.
@@ -160,8 +200,8 @@ public:
     /// If the link has a `domain`: lets the peer read `range`, of a registration with `keys`, by
     /// the time a frame committed after this arrives. One that may be held `for_long` is given only
     /// while there are plenty, so that it keeps no other waiting.
-    virtual grant let_read(const memory_keys& keys, segment /*range*/, bool /*for_long*/) {
-        return {.result = grant::outcome::lasting, .key = keys.remote};
+    virtual read_grant let_read(const memory_keys& keys, segment /*range*/, bool /*for_long*/) {
+        return {.result = read_grant::outcome::lasting, .key = keys.remote};
     }
 
     /// Ends one or more grants. Their registrations must last until `on_revoked` or `shut`.

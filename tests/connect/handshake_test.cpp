@@ -171,7 +171,7 @@ TEST_CASE("with the same key the two sides exchange greetings and finish") {
     CHECK(run.client.offered().shm.text == "a-socket");
     run.server.on_message(run.client.choose({{1, 2, 3}, transport::shm}));
     REQUIRE(run.server.current() == server_state::deciding);
-    CHECK(run.server.chosen().sender.rank == 3);
+    CHECK(run.server.chosen().sender.label == 3);
 
     SECTION("also after a choice that the listener cannot use") {
         CHECK(contains(run.client.on_message(run.server.decline("no memory")).failure.message(),

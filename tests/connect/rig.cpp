@@ -131,9 +131,9 @@ transport rig::connect(std::string_view address) {
     REQUIRE_FALSE(ec);
     REQUIRE(accepted.size() == before + 1);
     CHECK(connected.peer.receive_window == server_greeting.receive_window);
-    CHECK(connected.peer.rank == server_greeting.rank);
+    CHECK(connected.peer.label == server_greeting.label);
     CHECK(accepted.back().peer.max_announcements == client_greeting.max_announcements);
-    CHECK(accepted.back().peer.rank == client_greeting.rank);
+    CHECK(accepted.back().peer.label == client_greeting.label);
     CHECK(next_word(*connected.carrier) == "welcome");
     send_word(*connected.carrier, "thanks");
     CHECK(next_word(*accepted.back().carrier) == "thanks");

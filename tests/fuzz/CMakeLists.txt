@@ -41,7 +41,7 @@ millrace_add_fuzzer(handshake SOURCES connect/address.cpp connect/handshake.cpp 
 millrace_add_fuzzer(ring)
 
 set(engine ../tests/protocol/hostile_peer.cpp ../tests/protocol/simulated_link.cpp)
-foreach(layer memory protocol)
+foreach(layer memory mover protocol)
   get_target_property(files millrace_${layer} SOURCES)
   list(TRANSFORM files PREPEND ${layer}/)
   list(APPEND engine ${files})

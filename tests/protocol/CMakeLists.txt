@@ -4,7 +4,7 @@ millrace_use_internals(millrace_test_simulation)
 target_include_directories(millrace_test_simulation PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 
 millrace_add_test_program(protocol SOURCES bad_frames_test.cpp simulation_test.cpp
-                          LAYERS base memory protocol LIBRARIES millrace_test_simulation)
+                          LAYERS base memory mover protocol LIBRARIES millrace_test_simulation)
 millrace_add_test(protocol COMMAND test_protocol)
 millrace_add_test(protocol_planted_faults LABELS full
                   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/plant_faults ${PROJECT_BINARY_DIR})

@@ -56,6 +56,7 @@ TEST_CASE("a malformed frame fails its connection, and the error says how") {
         {{frame(24)}, "unknown type"},
         {{frame(0, about(static_cast<type>(200), 0, 0))}, "unknown type"},
         {{frame(1, about(type::ping, 0, 0))}, "wrong length"},
+        {{frame(0, about(type::goodbye, 0, 0))}, "goodbye before closing"},
         {{frame(3, type::eager)}, "malformed envelope"},
         {{eager(0, 8, 2, 0)}, "malformed envelope"},
         {{eager(9, 3000), eager(9, 3000)}, "more than its credit"},
@@ -88,30 +89,33 @@ TEST_CASE("a malformed frame fails its connection, and the error says how") {
 
 constexpr std::size_t handle = 128;  // Two of them.
 
-bytes lend(std::uint64_t key, std::size_t size = handle) {
-    return frame(size, about(wire::type::lend, key, 1));
+bytes exported(std::uint64_t key, std::size_t size = handle) {
+    return frame(size, about(wire::type::ipc_open, key, 1));
 }
 
-TEST_CASE("a loan of device memory must be whole, new, within the limit and from this host") {
-    const bytes recall = frame(0, about(wire::type::recall, 1, 0));
-    CHECK(!receive_frames(0, std::vector{recall, lend(1), lend(2), recall, lend(1)}).ending);
+TEST_CASE("an export of device memory must be whole, new, within the limit and from this host") {
+    const bytes withdrawn = frame(0, about(wire::type::ipc_close, 1, 0));
+    CHECK(
+        !receive_frames(0, std::vector{withdrawn, exported(1), exported(2), withdrawn, exported(1)})
+             .ending);
 
     std::vector<bytes> endless;
     for (std::uint64_t key = 0; key <= 1U << 16U; ++key) {
-        endless.push_back(lend(key));
+        endless.push_back(exported(key));
     }
-    const std::vector<std::pair<std::size_t, std::vector<bytes>>> cases{{0, {lend(1, 0)}},
-                                                                        {0, {lend(1, handle - 1)}},
-                                                                        {0, {lend(1, handle + 1)}},
-                                                                        {0, {lend(1), lend(1)}},
-                                                                        {0, endless},
-                                                                        {1, {lend(1)}},
-                                                                        {2, {lend(1)}}};
+    const std::vector<std::pair<std::size_t, std::vector<bytes>>> cases{
+        {0, {exported(1, 0)}},
+        {0, {exported(1, handle - 1)}},
+        {0, {exported(1, handle + 1)}},
+        {0, {exported(1), exported(1)}},
+        {0, endless},
+        {1, {exported(1)}},
+        {2, {exported(1)}}};
     detail::set_log_level(log_level::off);
     for (const auto& [link, frames] : cases) {
         const reception result = receive_frames(link, frames);
         CHECK(result.ending == error::protocol_violation);
-        CHECK(result.ending.message().find("loan of device memory") != std::string::npos);
+        CHECK(result.ending.message().find("export of device memory") != std::string::npos);
         CHECK(result.all_completed);
     }
 }

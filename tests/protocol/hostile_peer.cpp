@@ -88,10 +88,9 @@ private:
 void run(node& at) {
     for (bool busy = true; busy;) {
         at.release();
-        busy = !at.registering.empty();
-        for (transfer* asking : std::exchange(at.registering, {})) {
-            asking->register_memory();
-            asking->on_registered();
+        busy = !at.slow_jobs.empty();
+        while (!at.slow_jobs.empty()) {
+            at.run_slow_job();
         }
         busy = at.engine.poll() || at.gpu.has_work() || busy;
     }
@@ -101,6 +100,7 @@ void run(node& at) {
 }  // namespace
 
 reception receive_frames(std::size_t kind, std::span<const std::vector<std::byte>> frames) {
+    const engines_held held;
     settings limits;
     limits.cache = false;
     limits.receive_window = 4 * kib;
@@ -117,8 +117,9 @@ reception receive_frames(std::size_t kind, std::span<const std::vector<std::byte
         .maps = kind % 3 == 0,
         .domain = kind % 3 == 2 ? at.nic : nullptr};
     connection& peer = at.engine.open();
-    peer.attach(std::make_unique<scripted_link>(traits, frames), at.engine.own_greeting(), "there");
-    peer.in.admit();
+    peer.attach(std::make_unique<scripted_link>(traits, frames), at.engine.own_greeting(),
+                at.engine.own_greeting(), "there");
+    peer.in().admit();
     for (std::uint64_t index = 0; index < 8; ++index) {
         planned& made = operations.emplace_back();
         made.on_completion = [] {};
@@ -131,14 +132,15 @@ reception receive_frames(std::size_t kind, std::span<const std::vector<std::byte
         made.declared = at.cache.declare(whole, nullptr, false, ec);
         buffer_list buffer({&whole, 1}, memory_hint::unknown, &at.gpu, at.cache, ec);
         if (index < 4) {
-            at.engine.matching.receive(made, {static_cast<std::uint64_t>(peer.id()), index}, &peer,
-                                       std::move(buffer), {}, {});
+            at.engine.matching().receive(made,
+                                         {{static_cast<std::uint64_t>(peer.id()), index}, &peer},
+                                         std::move(buffer), {});
         } else {
             peer.send(made, 0, -1, index, std::move(buffer), {.synchronous = true});
         }
     }
     run(at);
-    reception result{.ending = peer.ending(), .held = peer.in.held()};
+    reception result{.ending = peer.ending(), .held = peer.in().held()};
     at.engine.begin_shutdown();
     at.engine.abort_all();
     run(at);

@@ -81,6 +81,10 @@ public:
     bool arm() override { return armed_ = !ready(); }
     void disarm(bool /*signalled*/) override { armed_ = false; }
     [[nodiscard]] detail::link_descriptors descriptors() const noexcept override { return {}; }
+    bool hang_up() noexcept override {
+        shut();
+        return chance_.one_in(2);
+    }
     void shut() noexcept override;
     void read(std::span<const detail::read_range> ranges,
               const std::shared_ptr<detail::shared_block>& block, detail::read_job& job) override;

@@ -33,7 +33,11 @@ struct port {
 };
 
 /// An operation, and its buffer, which is cut into parts that lie apart in one allocation.
-struct planned : detail::completion {
+struct planned : detail::operation {
+    planned() {
+        deliver = [](detail::operation& /*done*/) noexcept {};
+    }  // `node::release` sees to it.
+
     std::vector<std::byte> heap;
     std::shared_ptr<const detail::declared_range> declared;
     std::vector<detail::segment> parts;
@@ -64,6 +68,14 @@ struct planned_receive : planned {
     planned_send* partner = nullptr;
 };
 
+/// A simulation holds its engines throughout, except for their slow jobs.
+struct engines_held {
+    engines_held() noexcept { detail::engine_hold::begin(); }
+    engines_held(const engines_held&) = delete;
+    engines_held& operator=(const engines_held&) = delete;
+    ~engines_held() { detail::engine_hold::end(); }
+};
+
 /// An engine, driven as the progress layer drives one, and what it is checked against.
 struct node final : detail::waker, detail::link_watcher {
     node(detail::settings chosen, dice& chance)
@@ -74,21 +86,32 @@ struct node final : detail::waker, detail::link_watcher {
     }
 
     void wake() noexcept override { woken = true; }
-    error_code watch(detail::connection& /*armed*/) noexcept override { return {}; }
-    void forget(detail::connection& /*ending*/) noexcept override {}
+    error_code watch(endpoint_id /*id*/, const detail::link& /*armed*/) noexcept override {
+        return {};
+    }
+    void forget(endpoint_id /*id*/, const detail::link& /*ending*/) noexcept override {}
 
-    /// What follows every use of the engine. Registrations are left for later.
+    /// What follows every use of the engine. Slow jobs are left for later.
     void release() {
         engine.settle();
-        for (detail::completion* done = engine.completions.take(); done != nullptr;) {
+        for (detail::operation* done = engine.completions().take(); done != nullptr;) {
             auto& finished = static_cast<planned&>(*std::exchange(done, done->next));
             ++finished.completions;
             finished.on_completion();
         }
-        while (detail::transfer* asking = engine.take_registration()) {
-            registering.push_back(asking);
+        while (detail::slow_job* job = engine.due().take_job()) {
+            slow_jobs.push_back(job);
         }
         cache.collect();
+    }
+
+    void run_slow_job() {
+        detail::slow_job& job = *slow_jobs.front();
+        slow_jobs.pop_front();
+        detail::engine_hold::end();
+        job.run();
+        detail::engine_hold::begin();
+        engine.due().finish(job);
     }
 
     detail::settings limits;
@@ -99,7 +122,7 @@ struct node final : detail::waker, detail::link_watcher {
     detail::registration_cache cache{limits, &gpu, fallbacks, *this};
     detail::engine engine{limits, &gpu, cache, fallbacks, *this, *this};
 
-    std::deque<detail::transfer*> registering;
+    std::deque<detail::slow_job*> slow_jobs;
     std::vector<port*> ports;
     matching_model<planned_send, planned_receive> model;
 };

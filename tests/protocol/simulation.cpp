@@ -115,7 +115,8 @@ private:
             greeting hello = owners.at(1 - side)->engine.own_greeting();
             hello.max_announcements = chance_.pick({2U, 1000U, 1000U});
             here.engine_side->attach(
-                std::make_unique<simulated_link>(cable, side, traits, chance_, judge_), hello, "");
+                std::make_unique<simulated_link>(cable, side, traits, chance_, judge_),
+                here.at->engine.own_greeting(), hello, "");
             if (!chance_.one_in(8)) {
                 admit(here);
             }
@@ -139,7 +140,7 @@ private:
         error_code ec;
         segment whole;
         if (kind == 1) {
-            operation.declared = at.engine.blocks.allocate(span, ec);
+            operation.declared = at.engine.moving().blocks().allocate(span, ec);
             whole = operation.declared->range;
         } else {
             operation.heap.resize(span);
@@ -214,8 +215,8 @@ private:
         at.release();
         std::size_t held = 0;
         for (const port* each : at.ports) {
-            held += each->engine_side->in.held() -
-                    std::min(each->engine_side->in.held(), at.limits.receive_window);
+            held += each->engine_side->in().held() -
+                    std::min(each->engine_side->in().held(), at.limits.receive_window);
         }
         judge_.expect(held <= at.limits.receive_budget, "unmatched messages passed the budget");
     }
@@ -233,7 +234,21 @@ private:
         }
         made.on_completion = [this, &made] { on_sent(made); };
         from.other->expected.push_back(&made);
-        from.engine_side->send(made, 0, -1, made.tag, std::move(data), how);
+        engine& at = from.at->engine;
+        const auto envelope = wire::envelope::of(wire::type::eager, 0, -1, made.tag);
+        if (is_plain(made, data, how) &&
+            at.try_send(*from.engine_side, envelope, made.parts[0]) != lane::outcome::refused) {
+            made.result = from.engine_side->describe(envelope, made.size, protocol::eager);
+            at.completions().complete(made);
+        } else {
+            from.engine_side->send(made, 0, -1, made.tag, std::move(data), how);
+        }
+    }
+
+    static bool is_plain(const planned& operation, const buffer_list& buffer,
+                         const conditions& how) {
+        return operation.parts.size() == 1 && buffer.kind() == memory_kind::pageable &&
+               !how.stream && !how.synchronous && how.deadline == never;
     }
 
     static void write_payload(const planned_send& send) {
@@ -256,19 +271,20 @@ private:
         const match_key key{
             peer != nullptr ? static_cast<std::uint64_t>(peer->id()) : match_key::any_source,
             made.tags.tag & made.tags.mask, made.tags.mask, 0};
-        const std::optional<status> peeked = at.engine.matching.peek(key);
+        const std::optional<status> peeked = at.engine.matching().peek(key);
         const planned_send* expected = at.model.peek(made);
         judge_.expect(expected != nullptr ? peeked && peeked->size == expected->size : !peeked,
                       "a peek disagrees with the model");
         at.model.post(made, from == nullptr || !from->ended);
-        const error_code refusal = peer != nullptr ? peer->ending() : error_code{};
         if (made.probes) {
             made.stream_done = true;
-            at.engine.matching.probe(made, key, peer, how, refusal,
-                                     made.discards ? receive_operation::purpose::discard
-                                                   : receive_operation::purpose::claim);
+            at.engine.matching().probe(
+                made, {key, peer}, how.deadline,
+                made.discards ? matcher::purpose::discard : matcher::purpose::claim);
+        } else if (is_plain(made, room, how)) {
+            at.engine.matching().receive(made, {key, peer}, made.parts[0]);
         } else {
-            at.engine.matching.receive(made, key, peer, std::move(room), how, refusal);
+            at.engine.matching().receive(made, {key, peer}, std::move(room), how);
         }
     }
 
@@ -280,22 +296,23 @@ private:
         claims_.pop_front();
         arrival::pointer message(static_cast<arrival*>(probe.object));
         if (chance_.one_in(3)) {
-            inbox& from = message->from.in;
+            inbox& from = message->from().in();
             from.discard(std::move(message));
         } else {
             planned_receive& made = receives_.emplace_back();
             made.partner = probe.partner;
             made.on_completion = [this, &made] { on_received(made); };
             buffer_list room = make_buffer(made, *probe.at, probe.result.size);
-            probe.at->engine.matching.receive(made, message, std::move(room),
-                                              make_conditions(made));
+            probe.at->engine.matching().receive(made, message, std::move(room),
+                                                make_conditions(made));
         }
         probe.at->release();
     }
 
     void drop_registration(const planned& operation) {
         if (operation.declared && operation.declared->exported) {
-            unmapped_.push_back(operation.at->engine.lender.withdraw(*operation.declared));
+            unmapped_.push_back(
+                operation.at->engine.moving().exporter().withdraw(*operation.declared));
             ++seen_["gpu: registration dropped"];
         }
     }
@@ -341,7 +358,7 @@ private:
             for (planned_send* send : std::exchange(side.early, {})) {
                 side.at->model.arrive(*send);
             }
-            side.engine_side->in.admit();
+            side.engine_side->in().admit();
         }
     }
 
@@ -372,20 +389,17 @@ private:
             }
         }
         if (std::exchange(at.woken, false) || at.gpu.has_work()) {
-            at.engine.on_woken();
+            at.engine.moving().on_woken();
         }
-        if (!at.registering.empty() && chance_.one_in(2)) {
-            transfer* asking = at.registering.front();
-            at.registering.pop_front();
-            asking->register_memory();
-            asking->on_registered();
+        if (!at.slow_jobs.empty() && chance_.one_in(2)) {
+            at.run_slow_job();
         }
         if (at.engine.restless()) {
             busy = (chance_.one_in(2) ? !at.engine.rest() : (at.engine.poll(), true)) || busy;
             at.engine.next_timer(now_);
         }
         at.release();
-        return busy || at.engine.restless() || !at.registering.empty();
+        return busy || at.engine.restless() || !at.slow_jobs.empty();
     }
 
     void run_until_quiet() {
@@ -401,7 +415,7 @@ private:
 
     void drain() {
         std::ranges::for_each(ports_, admit);
-        for (int tick = 0; tick <= connection::ticks_per_timeout * 3 || !claims_.empty(); ++tick) {
+        for (int tick = 0; tick <= liveness::ticks_per_timeout * 3 || !claims_.empty(); ++tick) {
             while (!claims_.empty()) {
                 use_claim();
             }
@@ -440,7 +454,7 @@ private:
         }
         for (node& each : nodes_) {
             judge_.expect(each.engine.quiet(), "a transfer or a connection outlived the shutdown");
-            each.engine.finish_shutdown();
+            each.engine.moving().free_buffers();
             judge_.expect(!each.gpu.read_unmapped, "a mapping was closed under a copy");
             judge_.expect(each.gpu.open_mappings() == 0, "a mapping leaked");
             for (const auto& [path, times] : each.gpu.taken) {
@@ -577,7 +591,7 @@ private:
         for (const planned_send& each : sends_) {
             const port& to = *each.over;
             const bool may_wait =
-                to.at->model.is_unmatched(each) || to.other->engine_side->out.jammed();
+                to.at->model.is_unmatched(each) || to.other->engine_side->out().jammed();
             judge_.expect(each.completions == 1 || (may_wait && !each.cancelled && !to.faulted),
                           "a send is stuck");
             judge_.expect(each.completions == 0 || each.error || troubled(to) ||
@@ -591,19 +605,21 @@ private:
                           "a healthy connection ended");
         }
         for (node& each : nodes_) {
-            judge_.expect(each.engine.matching.unmatched().size() == each.model.unmatched(),
+            judge_.expect(each.engine.matching().unmatched().size() == each.model.unmatched(),
                           "the unmatched messages differ from the model's");
             std::size_t held = 0;
             bool resting = true;
             for (const port* side : each.ports) {
-                held += side->engine_side->in.held();
-                resting = resting && !side->faulted && side->other->engine_side->out.queue_empty();
+                held += side->engine_side->in().held();
+                resting =
+                    resting && !side->faulted && side->other->engine_side->out().queue_empty();
             }
-            judge_.expect(!resting || each.engine.receive_budget.used <= held,
+            judge_.expect(!resting || each.engine.receive_budget().used <= held,
                           "the budget is lent for messages that are gone");
         }
     }
 
+    engines_held held_;
     dice chance_;
     coverage& seen_;
     verdict judge_;

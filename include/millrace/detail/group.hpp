@@ -53,20 +53,11 @@ public:
     /// A number that the ranks of one host share.
     [[nodiscard]] virtual int host() const noexcept = 0;
 
-    /// Sends a small message from pageable memory, if that can be done on the spot. `to` is a
-    /// member.
-    virtual bool try_send(int to, std::uint64_t tag, segment data) noexcept = 0;
-
-    /// Posts a small receive into pageable memory, if no message is waiting and nothing else is
-    /// unusual. `from` is a member. On false it has not taken `done`.
-    virtual bool try_post(completion& done, int from, match tags, std::byte* room,
-                          std::size_t size) noexcept = 0;
-
     /// `error::peer_lost` once `from`, or for `any_rank` any member, is known to have died.
     virtual error_code death_of(int from) noexcept = 0;
 
     /// Completes like a probe, but with a `status`, and claims nothing.
-    virtual void await_message(completion& done, int from, match tags) = 0;
+    virtual void await_message(operation& done, int from, match tags) = 0;
 
     /// Starts the next collective call, or a part of the one in progress, and says whether the
     /// communicator is broken. One of the next two follows in any case.

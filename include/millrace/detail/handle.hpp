@@ -4,7 +4,7 @@
 #include <limits>
 #include <memory>
 #include <millrace/detail/blocks.hpp>
-#include <millrace/detail/completion.hpp>
+#include <millrace/detail/operation.hpp>
 #include <millrace/detail/segment.hpp>
 #include <millrace/match.hpp>
 #include <millrace/transfer_options.hpp>
@@ -39,7 +39,7 @@ class MILLRACE_API source : public handle {
 public:
     using handle::handle;
 
-    virtual void receive(completion& done, int rank, match tags, segments room,
+    virtual void receive(operation& done, int rank, match tags, segments room,
                          const transfer_options& how) = 0;
 };
 
@@ -48,7 +48,7 @@ class MILLRACE_API mailbox : public source {
 public:
     using source::source;
 
-    virtual void probe(completion& done, int rank, match tags, const transfer_options& how) = 0;
+    virtual void probe(operation& done, int rank, match tags, const transfer_options& how) = 0;
     virtual std::optional<status> peek(int rank, match tags) = 0;
     virtual void discard(int rank, match tags) = 0;
 };
@@ -58,7 +58,11 @@ class MILLRACE_API channel : public mailbox {
 public:
     using mailbox::mailbox;
 
-    virtual void send(completion& done, int rank, std::uint64_t tag, segments data,
+    /// Sends a small message from pageable memory, if that can be done on the spot. `send` tries
+    /// the same first; this is for a caller that would have to make an operation for it.
+    virtual bool try_send(int rank, std::uint64_t tag, segment data) noexcept = 0;
+
+    virtual void send(operation& done, int rank, std::uint64_t tag, segments data,
                       const transfer_options& how) = 0;
 };
 
@@ -69,20 +73,20 @@ struct result_of;
 
 template <>
 struct result_of<void> {
-    static void take(completion& /*done*/, const std::shared_ptr<core>& /*owner*/) noexcept {}
+    static void take(operation& /*done*/, const std::shared_ptr<core>& /*owner*/) noexcept {}
 };
 
 template <>
 struct result_of<status> {
-    static status take(completion& done, const std::shared_ptr<core>& /*owner*/) noexcept {
+    static status take(operation& done, const std::shared_ptr<core>& /*owner*/) noexcept {
         return done.result;
     }
 };
 
 /// Asks the engine to withdraw the operation. Harmless once it has completed.
-MILLRACE_API void cancel(core& owner, completion& done) noexcept;
+MILLRACE_API void cancel(core& owner, operation& done) noexcept;
 
 /// Completes an operation that was started on an empty handle.
-MILLRACE_API void reject_empty_handle(completion& done) noexcept;
+MILLRACE_API void reject_empty_handle(operation& done) noexcept;
 
 }  // namespace millrace::detail

@@ -19,8 +19,8 @@ namespace millrace::detail {
 class handler_registry;
 class cancel_relay;
 
-/// The completion behind an Asio handler, less the handler.
-struct handler_base : completion {
+/// The operation behind an Asio handler, less the handler.
+struct handler_base : operation {
     std::shared_ptr<core> owner;
     cancel_relay* relay = nullptr;
 
@@ -32,7 +32,7 @@ struct handler_base : completion {
     handler_base* older = nullptr;
     handler_base* newer = nullptr;
 
-    /// Queues the handler on its executor.
+    /// Queues the handler on its executor, unless that is an `io_context`'s own.
     void (*post)(handler_base&) = nullptr;
 
     /// Calls the handler, or destroys it uncalled. Either frees the operation.
@@ -46,13 +46,13 @@ inline const boost::asio::any_io_executor& executor_of(const handle* state) noex
     return executor_of(state != nullptr ? state->owner().get() : nullptr);
 }
 
-/// Prepares `operation` to be started. If `where` is destroyed first, it ends the operation.
-MILLRACE_API void enlist(handler_base& operation, boost::asio::execution_context* where);
+/// Prepares `owed` to be started. If `where` is destroyed first, it ends the operation.
+MILLRACE_API void enlist(handler_base& owed, boost::asio::execution_context* where);
 
 /// The same if `where` holds an `io_context`'s own executor, and says whether it does. This also
-/// sets `post`, and holds work until the handler runs. Doing that through `any_io_executor` would
+/// holds work until the handler runs. Doing that through `any_io_executor` would
 /// take several copies of it, and memory from Asio, which recycles only two blocks a thread.
-MILLRACE_API bool enlist_on_io_context(handler_base& operation,
+MILLRACE_API bool enlist_on_io_context(handler_base& owed,
                                        const boost::asio::any_io_executor& where);
 
 /// Has the context's executor poll the engine for a while, now that a handler waits on it.
@@ -62,9 +62,7 @@ MILLRACE_API void poll_from_executor(const std::shared_ptr<core>& owner) noexcep
 /// late signal finds nothing.
 class cancel_relay {
 public:
-    explicit cancel_relay(handler_base& operation) noexcept : operation_(&operation) {
-        operation.relay = this;
-    }
+    explicit cancel_relay(handler_base& owed) noexcept : operation_(&owed) { owed.relay = this; }
     cancel_relay(const cancel_relay&) = delete;
     cancel_relay& operator=(const cancel_relay&) = delete;
     ~cancel_relay() { unlink(); }

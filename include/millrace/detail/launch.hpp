@@ -32,12 +32,12 @@ struct signature_of<void> {
     using type = void(error_code);
 };
 
-// `Start` is a stateless function object: Start{}(state, completion, arguments...) starts the
-// operation, and throws only before the engine has seen the completion.
+// `Start` is a stateless function object: Start{}(state, operation, arguments...) starts it,
+// and throws only before the engine has seen it.
 
 template <class Result, class Start, class State, class... Args>
 basic_request<Result> start_request(State* state, const Args&... args) {
-    auto done = std::make_unique<request_state<Result>>();
+    std::unique_ptr<request_state<Result>> done(new request_state<Result>);  // Not zeroed first.
     if (state == nullptr) {
         reject_empty_handle(*done);
     } else {
@@ -104,7 +104,7 @@ auto launch(const std::shared_ptr<State>& state, Token&& token, const Args&... a
 
 struct start_send {
     template <class Buffers>
-    void operator()(channel& through, completion& done, int rank, std::uint64_t tag,
+    void operator()(channel& through, operation& done, int rank, std::uint64_t tag,
                     const Buffers& data, const transfer_options& how) const {
         with_segments(data, [&](segments list) { through.send(done, rank, tag, list, how); });
     }
@@ -112,14 +112,14 @@ struct start_send {
 
 struct start_receive {
     template <class Buffers>
-    void operator()(source& from, completion& done, int rank, match tags, const Buffers& room,
+    void operator()(source& from, operation& done, int rank, match tags, const Buffers& room,
                     const transfer_options& how) const {
         with_segments(room, [&](segments list) { from.receive(done, rank, tags, list, how); });
     }
 };
 
 struct start_probe {
-    void operator()(mailbox& from, completion& done, int rank, match tags,
+    void operator()(mailbox& from, operation& done, int rank, match tags,
                     const transfer_options& how) const {
         from.probe(done, rank, tags, how);
     }

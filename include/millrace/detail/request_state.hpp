@@ -9,8 +9,8 @@
 
 namespace millrace::detail {
 
-/// The completion behind a `basic_request`, less its result.
-struct request_base : completion {
+/// The operation behind a `basic_request`, less its result.
+struct request_base : operation {
     bool reported = false;  ///< `wait_any` has returned it.
     std::shared_ptr<core> owner;
 
@@ -62,7 +62,7 @@ private:
 };
 
 /// Gives up a request, which `destroy` ends now or once it has completed.
-MILLRACE_API void detach(request_base& pending, void (*destroy)(completion&) noexcept) noexcept;
+MILLRACE_API void detach(request_base& pending, void (*destroy)(operation&) noexcept) noexcept;
 
 /// Runs the engine once, if no other thread is running it.
 MILLRACE_API void drive_once(core& owner) noexcept;

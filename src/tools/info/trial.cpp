@@ -14,7 +14,7 @@
 
 #include "base/text.hpp"
 #include "base/unique_fd.hpp"
-#include "protocol/path_choice.hpp"
+#include "mover/path_choice.hpp"
 #include "tools/info/exchange.hpp"
 
 namespace millrace::info {

@@ -40,6 +40,9 @@ public:
     /// A read that nobody is copying any more.
     std::optional<result> take_result() noexcept;
 
+    /// Whether the peer may be writing, so that `revoke` may have to wait.
+    [[nodiscard]] bool shares_chunks() const noexcept { return lent_ != 0; }
+
     /// Forgets every read. On return the peer will not write to any of their buffers.
     void revoke() noexcept;
 

@@ -101,6 +101,17 @@ public:
 
     void commit(std::size_t size) override { out_.commit(size); }
 
+    bool write(frame_head head, segment body) override {
+        std::byte* const frame = reserve(sizeof head + body.size);
+        if (frame == nullptr) {
+            return false;
+        }
+        fill_frame(frame, head, body);
+        commit(sizeof head + body.size);
+        flush();
+        return true;
+    }
+
     // A fence here would wait for a cache line on every message. Without one, a peer that falls
     // asleep at this very moment can be missed, so `poll` looks again and `arm` makes certain.
     void flush() override { wake_if_behind(peer_->asleep.load(std::memory_order_relaxed)); }
@@ -154,13 +165,17 @@ public:
         return {{{channel_.descriptor(), channel_.backlog()}}};
     }
 
-    void shut() noexcept override {
-        if (std::exchange(shut_, true)) {
-            return;
+    bool hang_up() noexcept override {
+        if (!std::exchange(hung_up_, true)) {
+            over_ = true;
+            own_->gave_up.exchange(1);
+            channel_.hang_up();
         }
-        over_ = true;
-        own_->gave_up.exchange(1);
-        channel_.hang_up();
+        return reader_.shares_chunks();
+    }
+
+    void shut() noexcept override {
+        hang_up();
         reader_.revoke();
     }
 
@@ -290,7 +305,7 @@ private:
     ring_reader in_;
     std::size_t wanted_room_ = 0;  ///< The smallest frame refused since room was last found.
     bool over_ = false;            ///< Neither the handler nor a job is called again.
-    bool shut_ = false;
+    bool hung_up_ = false;
     error_code violation_;
     channel channel_;
     peer_process process_;

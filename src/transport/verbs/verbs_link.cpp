@@ -51,10 +51,11 @@ public:
     bool poll(link_handler& handler) override;
     bool arm() override;
     void disarm(bool signalled) override;
+    bool hang_up() noexcept override { return true; }
     void shut() noexcept override;
     void read(std::span<const read_range> ranges, const std::shared_ptr<shared_block>& block,
               read_job& job) override;
-    grant let_read(const memory_keys& keys, segment range, bool for_long) override;
+    read_grant let_read(const memory_keys& keys, segment range, bool for_long) override;
     void revoke(std::span<const std::uint16_t> windows) noexcept override;
 
     std::uint64_t delivered() noexcept override;
@@ -190,17 +191,18 @@ void verbs_link::read(std::span<const read_range> ranges,
     transmit();
 }
 
-grant verbs_link::let_read(const memory_keys& keys, segment range, bool for_long) {
+read_grant verbs_link::let_read(const memory_keys& keys, segment range, bool for_long) {
     if (keys.bindable == nullptr) {
-        return {.result = keys.remote != 0 ? grant::outcome::lasting : grant::outcome::refused,
+        return {.result =
+                    keys.remote != 0 ? read_grant::outcome::lasting : read_grant::outcome::refused,
                 .key = keys.remote};
     }
     if (phase_ != phase::up || !sends_.has_room_for_local()) {
-        return {.result = grant::outcome::later};
+        return {.result = read_grant::outcome::later};
     }
     window_pool& windows = pair_->windows();
-    const grant made = windows.take(pair_->domain()->handle(), for_long);
-    if (made.result == grant::outcome::revocable) {
+    const read_grant made = windows.take(pair_->domain()->handle(), for_long);
+    if (made.result == read_grant::outcome::revocable) {
         sends_.add_bind(windows.handle(made.window), made.key, static_cast<ibv_mr*>(keys.bindable),
                         range);
     }

@@ -4,9 +4,9 @@
 
 namespace millrace::detail {
 
-grant window_pool::take(ibv_pd* domain, bool for_long) {
+read_grant window_pool::take(ibv_pd* domain, bool for_long) {
     if (windows_.size() - free_.size() >= (for_long ? most_windows / 2 : most_windows)) {
-        return {.result = grant::outcome::later};
+        return {.result = read_grant::outcome::later};
     }
     if (free_.empty()) {
         // So that revoking and freeing cannot fail.
@@ -14,7 +14,7 @@ grant window_pool::take(ibv_pd* domain, bool for_long) {
         revoked_.reserve(most_windows);
         unique_mw made(ibv_alloc_mw(domain, IBV_MW_TYPE_2));
         if (!made) {
-            return {.result = grant::outcome::refused};
+            return {.result = read_grant::outcome::refused};
         }
         const std::uint32_t first_key = made->rkey;
         windows_.push_back({std::move(made), first_key});
@@ -25,7 +25,7 @@ grant window_pool::take(ibv_pd* domain, bool for_long) {
     // A bind names the window by its previous key, which for type 2 the caller keeps up to date.
     slot& taken = windows_[window];
     taken.handle->rkey = std::exchange(taken.key, ibv_inc_rkey(taken.key));
-    return {grant::outcome::revocable, window, taken.key};
+    return {read_grant::outcome::revocable, window, taken.key};
 }
 
 void window_pool::revoke(std::span<const std::uint16_t> group) noexcept {

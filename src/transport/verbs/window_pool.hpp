@@ -13,7 +13,7 @@ public:
     static constexpr std::size_t most_windows = 256;
 
     /// A free window under a new key, for the caller to bind.
-    grant take(ibv_pd* domain, bool for_long);
+    read_grant take(ibv_pd* domain, bool for_long);
 
     [[nodiscard]] ibv_mw* handle(std::uint16_t window) const noexcept {
         return windows_[window].handle.get();

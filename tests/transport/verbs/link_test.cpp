@@ -161,9 +161,9 @@ TEST_CASE("read-only pages take no window, so only a peer with the key reads the
     connected pair(nullptr, limits);
     void* const pages = mmap(nullptr, 8 * kib, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     bytes sink = pattern(8 * kib, 1);
-    const grant given = pair.b.let_read(pair.a, static_cast<std::byte*>(pages), sink.size());
+    const read_grant given = pair.b.let_read(pair.a, static_cast<std::byte*>(pages), sink.size());
     REQUIRE(given.result ==
-            (limits.key.empty() ? grant::outcome::refused : grant::outcome::lasting));
+            (limits.key.empty() ? read_grant::outcome::refused : read_grant::outcome::lasting));
     if (!limits.key.empty()) {
         pair.a.read({{sink.data(), address_of(pages), sink.size(),
                       pair.a.expose(sink.data(), sink.size(), access::sink).local, given.key}});

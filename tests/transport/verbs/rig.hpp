@@ -29,8 +29,8 @@ public:
                                const detail::memory_info& memory = {});
 
     /// Registers a range and lets `reader` read it. Returns once that has taken effect.
-    detail::grant let_read(link_end& reader, std::byte* data, std::size_t size,
-                           const detail::memory_info& memory = {});
+    detail::read_grant let_read(link_end& reader, std::byte* data, std::size_t size,
+                                const detail::memory_info& memory = {});
 
     [[nodiscard]] detail::registrar& domain() const { return *link->traits().domain; }
 

@@ -485,9 +485,9 @@ TEST_CASE("without a key no region is open, and what takes no window is not offe
     bytes source(100);
     connected pair(nullptr, keyed ? with_key() : settings{});
     pair.a.expose(source.data(), source.size(), access::both);
-    const grant given = pair.b.let_read(pair.a, source.data(), source.size());
-    CHECK((given.result == grant::outcome::revocable) == windows);
-    CHECK((given.result == grant::outcome::refused) == (!windows && !keyed));
+    const read_grant given = pair.b.let_read(pair.a, source.data(), source.size());
+    CHECK((given.result == read_grant::outcome::revocable) == windows);
+    CHECK((given.result == read_grant::outcome::refused) == (!windows && !keyed));
     CHECK((strict::count().open_regions != 0) == (!windows && keyed));
     CHECK(pair.b.domain().may_expose(memory_kind::pageable) == (windows || keyed));
     CHECK(pair.a.link->traits().reads == (keyed || !model.iwarp));
@@ -501,7 +501,7 @@ TEST_CASE("without a key device memory is offered through peer memory, and not b
     const auto memory = gpu.make(memory_kind::device, 100);
     connected pair(&gpu);
     CHECK(pair.b.let_read(pair.a, memory.get(), 100, gpu.classify(memory.get())).result ==
-          (peer_memory ? grant::outcome::revocable : grant::outcome::refused));
+          (peer_memory ? read_grant::outcome::revocable : read_grant::outcome::refused));
     CHECK(pair.b.domain().may_expose(memory_kind::device) == peer_memory);
     CHECK(pair.b.domain().may_expose(memory_kind::pageable));
 }
@@ -511,8 +511,9 @@ TEST_CASE_METHOD(on_mlx5, "windows held for long leave half to others, and all c
     const memory_keys keys = b.expose(source.data(), source.size(), access::source);
     const auto take_all = [&](bool for_long, std::vector<std::uint16_t>& into) {
         for (std::size_t refusals = 0; refusals < 2;) {
-            const grant given = b.link->let_read(keys, {source.data(), source.size()}, for_long);
-            if (given.result == grant::outcome::revocable) {
+            const read_grant given =
+                b.link->let_read(keys, {source.data(), source.size()}, for_long);
+            if (given.result == read_grant::outcome::revocable) {
                 into.push_back(given.window);
                 refusals = 0;
             } else {

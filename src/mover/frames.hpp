@@ -1,0 +1,104 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "transport/link.hpp"
+
+/// The frames that move bytes. docs/wire-format.md describes them; change both together.
+namespace millrace::detail::wire {
+
+static_assert(std::endian::native == std::endian::little,
+              "frames are copied as they lie in memory");
+
+/// The first byte of every frame.
+enum class type : std::uint8_t {
+    // From the sender of a message.
+    eager = 1,
+    announce,
+    ready,
+    withdraw,
+    data,
+    stream,
+    offer,
+    rested,
+    starved,
+    // From its receiver.
+    want,
+    taken,
+    done,
+    withdrawn,
+    credit,
+    // From either.
+    ping,
+    pong,
+    notice,
+    closing,
+    goodbye,
+    // From the owner of device memory. `offset` is the key of the export, and `size` names its GPU.
+    ipc_open,
+    ipc_close,
+};
+
+/// Ways to fetch a piece of a message, as bits. Frames can always carry it as well.
+namespace reach {
+inline constexpr std::uint8_t read = 1;     ///< `link::read`, by address and key.
+inline constexpr std::uint8_t mapping = 2;  ///< By offset, in the shared block that the key names.
+inline constexpr std::uint8_t device =
+    4;  ///< By offset in an IPC mapping; in one process, by address.
+inline constexpr std::uint8_t any = 0x3f;
+}  // namespace reach
+
+/// Where some bytes lie in the sender.
+struct place {
+    std::uint64_t address = 0;
+    std::uint64_t size = 0;
+    std::uint64_t key = 0;
+};
+
+/// Starts every frame but a message's first. Bytes follow `data`, `stream` and `notice`, places
+/// follow `offer`, and two `ipc_handle`s follow `ipc_open`.
+struct control {
+    static constexpr std::uint8_t staged = 1;       ///< A piece went through the sender's buffers.
+    static constexpr std::uint8_t receipt = 2;      ///< An offer is to be answered with `taken`.
+    static constexpr std::uint8_t answer = 4;       ///< A credit answers `starved`.
+    static constexpr std::uint8_t congested = 8;    ///< And is not enough: announce instead.
+    static constexpr std::uint8_t for_device = 16;  ///< A want is for device memory.
+
+    type kind{};
+    std::uint8_t flags = 0;
+    std::uint8_t reach = 0;     ///< The one that an offer uses, or all that a want accepts.
+    std::uint8_t protocol = 0;  ///< In `done`, how the message travelled.
+    std::uint32_t id = 0;
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;
+};
+
+/// Takes a `T` off the front of `frame`. False if it is too short.
+template <class T>
+bool take(frame_view& frame, T& value) noexcept {
+    static_assert(std::has_unique_object_representations_v<T>);
+    if (frame.size() < sizeof(T)) {
+        return false;
+    }
+    std::memcpy(&value, frame.data(), sizeof(T));
+    frame = frame.subspan(sizeof(T));
+    return true;
+}
+
+/// Writes `value` and returns where it ends.
+template <class T>
+std::byte* put(std::byte* at, const T& value) noexcept {
+    static_assert(std::has_unique_object_representations_v<T>);
+    std::memcpy(at, &value, sizeof(T));
+    return at + sizeof(T);
+}
+
+/// Whether `size` bytes from `offset` lie within `total`, without overflow.
+constexpr bool within(std::uint64_t offset, std::uint64_t size, std::uint64_t total) {
+    return offset <= total && size <= total - offset;
+}
+
+}  // namespace millrace::detail::wire

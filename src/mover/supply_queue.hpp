@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+
+#include "mover/frames.hpp"
+#include "mover/usage.hpp"
+#include "mover/window_set.hpp"
+
+namespace millrace::detail {
+
+class lane;
+class transfer;
+struct in_line;
+
+/// The transfers that have bytes to supply over one lane: whose turn it is, and what they hold.
+class supply_queue {
+public:
+    explicit supply_queue(lane& of) noexcept : lane_(of) {}
+
+    void line_up(transfer& supplier, std::size_t size) noexcept;
+    [[nodiscard]] bool waiting() const noexcept { return !lines_[0].empty() || !lines_[1].empty(); }
+
+    /// Supplies a bounded amount. Returns whether anything could go.
+    bool pump();
+
+    /// One at a time. False if the stream cannot start yet.
+    bool stream(outbound& supplier, const wire::control& header, segments payload);
+    void on_stream_sent() noexcept;
+
+    /// The windows' owner hears when the peer can no longer read through them.
+    void revoke(window_set& windows) noexcept;
+    void on_revoked() noexcept;
+    [[nodiscard]] bool revoking() const noexcept { return !lapsing_.empty(); }
+
+    void on_shut() noexcept;
+
+    [[nodiscard]] usage& chunks() noexcept { return chunks_; }
+    [[nodiscard]] usage& relays() noexcept { return relays_; }
+    [[nodiscard]] usage& pinned_bytes() noexcept { return pinned_bytes_; }
+    [[nodiscard]] usage& downloaded_bytes() noexcept { return downloaded_bytes_; }
+
+private:
+    lane& lane_;
+    std::array<intrusive_list<transfer, in_line>, 2> lines_;  ///< Small transfers go first.
+    outbound* streaming_ = nullptr;
+    intrusive_list<window_set> lapsing_;  ///< In the order in which the link was told.
+    usage chunks_;
+    usage relays_;
+    usage pinned_bytes_;
+    usage downloaded_bytes_;
+};
+
+}  // namespace millrace::detail

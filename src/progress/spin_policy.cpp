@@ -1,0 +1,65 @@
+#include "progress/spin_policy.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace millrace::detail {
+namespace {
+
+using namespace std::chrono_literals;
+constexpr auto relaxed = std::memory_order_relaxed;  // See the header.
+
+/// What a spin that pays adds, and the least that is worth spinning for.
+constexpr std::chrono::nanoseconds step = 2us;
+
+/// Trials in vain then cost a wait under half a microsecond.
+constexpr unsigned most_waits_between_trials = 256;
+
+}  // namespace
+
+std::chrono::nanoseconds usual_patience() noexcept {
+    static const std::chrono::nanoseconds patience = [] {
+        constexpr int calls = 8;
+        auto fastest = std::chrono::nanoseconds::max();
+        for (int round = 0; round < 4; ++round) {
+            const auto start = std::chrono::steady_clock::now();
+            for (int call = 0; call < calls; ++call) {
+                getppid();
+            }
+            fastest = std::min(fastest, std::chrono::steady_clock::now() - start);
+        }
+        // Sleeping and being woken costs about as much as some hundreds of these.
+        return std::clamp<std::chrono::nanoseconds>(400 * fastest / calls, 100us, 2ms);
+    }();
+    return patience;
+}
+
+spin_policy::duration spin_policy::limited_allowance(duration patience) noexcept {
+    const unsigned left = waits_until_trial_.load(relaxed);
+    if (left == 0) {
+        return patience;
+    }
+    waits_until_trial_.store(left - 1, relaxed);
+    return std::min(allowance_.load(relaxed), patience);
+}
+
+void spin_policy::on_paid(duration after, duration patience) noexcept {
+    const duration grown = std::max(std::min(allowance_.load(relaxed), patience) + step, 2 * after);
+    allowance_.store(grown < patience ? grown : duration::max(), relaxed);
+    if (grown >= patience) {
+        waits_between_trials_.store(1, relaxed);
+    }
+}
+
+void spin_policy::on_wasted(duration spent, duration patience) noexcept {
+    const duration halved = std::min(allowance_.load(relaxed), patience) / 2;
+    allowance_.store(halved >= step ? halved : 0ns, relaxed);
+    if (spent >= patience) {
+        const unsigned gap = waits_between_trials_.load(relaxed);
+        waits_until_trial_.store(gap, relaxed);
+        waits_between_trials_.store(std::min(2 * gap, most_waits_between_trials), relaxed);
+    }
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <set>
+#include <utility>
+
+#include "base/blocks.hpp"
+#include "base/engine_hold.hpp"
+#include "protocol/pending.hpp"
+
+namespace millrace::detail {
+
+/// The deadlines of pending operations, and the completed ones that wait to be delivered.
+class completion_queue {
+public:
+    /// Makes `work` cancellable. Until it is linked anywhere else, `forget` undoes this.
+    void begin(pending& work, time_point deadline) {
+        if (deadline != never) [[unlikely]] {
+            add_deadline(work.of(), deadline);
+        }
+        work.of().work = &work;
+    }
+
+    void forget(operation& of) noexcept {
+        of.work = nullptr;
+        if (of.deadline != never) [[unlikely]] {
+            erase_deadline(of);
+        }
+    }
+
+    /// The engine must not touch it after this: a request's owner may already be destroying it.
+    void complete(operation& done) noexcept {
+        MILLRACE_ASSERT(engine_hold::held());
+        forget(done);
+        ++completed_;
+        if (done.deliver == nullptr) {
+            // Release: the result is whole before its owner sees it.
+            done.finished.store(true, std::memory_order_release);
+        } else {
+            done.next = nullptr;
+            *std::exchange(last_, &done.next) = &done;
+        }
+    }
+
+    void complete(operation& done, const error_code& ec) noexcept {
+        done.error = ec;
+        complete(done);
+    }
+
+    /// Destroys state that `place_in` built, and completes its operation.
+    void conclude(pending& work, const error_code& ec) noexcept {
+        operation& done = work.of();
+        done.error = ec;
+        std::destroy_at(&work);
+        complete(done);
+    }
+
+    [[nodiscard]] std::uint64_t completed() const noexcept { return completed_; }
+    [[nodiscard]] bool empty() const noexcept { return first_ == nullptr; }
+
+    /// Hands over all that have a `deliver`, in order, chained by `next`.
+    operation* take() noexcept {
+        last_ = &first_;
+        return std::exchange(first_, nullptr);
+    }
+
+    [[nodiscard]] time_point next_deadline() const noexcept {
+        return deadlines_.empty() ? never : deadlines_.begin()->first;
+    }
+
+    void expire(time_point now) noexcept {
+        while (next_deadline() <= now) {
+            operation& late = *deadlines_.begin()->second;
+            erase_deadline(late);
+            late.work->cancel(timed_out());
+        }
+    }
+
+    // Whether a sleeper's timer has to be set again, for a deadline or for any other reason.
+
+    [[nodiscard]] bool timers_changed() const noexcept { return timers_changed_; }
+    void note_timers_changed() noexcept { timers_changed_ = true; }
+    void note_timers_set() noexcept { timers_changed_ = false; }
+
+private:
+    using entry = std::pair<time_point, operation*>;
+
+    [[gnu::noinline]] void add_deadline(operation& of, time_point deadline) {
+        deadlines_.emplace(deadline, &of);
+        of.deadline = deadline;
+        timers_changed_ = true;
+    }
+
+    [[gnu::noinline]] void erase_deadline(operation& of) noexcept {
+        deadlines_.erase({std::exchange(of.deadline, never), &of});
+        timers_changed_ = true;
+    }
+
+    operation* first_ = nullptr;
+    operation** last_ = &first_;
+    std::uint64_t completed_ = 0;
+    bool timers_changed_ = false;
+    std::set<entry, std::less<>, block_allocator<entry>> deadlines_;
+};
+
+}  // namespace millrace::detail
