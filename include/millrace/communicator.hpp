@@ -71,26 +71,28 @@ public:
 
     /// As `endpoint::async_send`. `to` may be this rank. Signature `void(error_code, status)`.
     template <detail::const_buffers Buffers, detail::token Token = detail::default_token>
-    auto async_send(int to, std::uint64_t tag, const Buffers& data, const transfer_options& how,
+    auto async_send(int to, detail::tag_value tag, Buffers&& data, const transfer_options& how,
                     Token&& token = {}) const {
         return detail::launch<status, detail::start_send>(state_, std::forward<Token>(token), to,
-                                                          tag, data, how);
+                                                          tag.bits, detail::as_buffers(data), how);
     }
 
     template <detail::const_buffers Buffers, detail::token Token = detail::default_token>
-    auto async_send(int to, std::uint64_t tag, const Buffers& data, Token&& token = {}) const {
+    auto async_send(int to, detail::tag_value tag, Buffers&& data, Token&& token = {}) const {
         return async_send(to, tag, data, transfer_options{}, std::forward<Token>(token));
     }
 
-    template <detail::const_buffers Buffers>
-    status send(int to, std::uint64_t tag, const Buffers& data,
+    template <class Buffers>
+        requires detail::const_buffers<const Buffers&>
+    status send(int to, detail::tag_value tag, const Buffers& data,
                 const transfer_options& how = {}) const {
         return detail::request_access::keep_gathering(async_send(to, tag, data, how, use_request))
             .wait();
     }
 
-    template <detail::const_buffers Buffers>
-    status send(int to, std::uint64_t tag, const Buffers& data, const transfer_options& how,
+    template <class Buffers>
+        requires detail::const_buffers<const Buffers&>
+    status send(int to, detail::tag_value tag, const Buffers& data, const transfer_options& how,
                 error_code& ec) const {
         return detail::block_on(
             [&] {
@@ -100,40 +102,40 @@ public:
             ec);
     }
 
-    template <detail::const_buffers Buffers>
-    status send(int to, std::uint64_t tag, const Buffers& data, error_code& ec) const {
+    template <class Buffers>
+        requires detail::const_buffers<const Buffers&>
+    status send(int to, detail::tag_value tag, const Buffers& data, error_code& ec) const {
         return send(to, tag, data, {}, ec);
     }
 
     /// As `endpoint::async_receive`. Signature `void(error_code, status)`.
     template <detail::mutable_buffers Buffers, detail::token Token = detail::default_token>
-    auto async_receive(source_rank from, match tags, const Buffers& room,
-                       const transfer_options& how, Token&& token = {}) const {
-        return detail::launch<status, detail::start_receive>(state_, std::forward<Token>(token),
-                                                             from.rank_, tags, room, how);
+    auto async_receive(source_rank from, match tags, Buffers&& room, const transfer_options& how,
+                       Token&& token = {}) const {
+        return detail::launch<status, detail::start_receive>(
+            state_, std::forward<Token>(token), from.rank_, tags, detail::as_buffers(room), how);
     }
 
     template <detail::mutable_buffers Buffers, detail::token Token = detail::default_token>
-    auto async_receive(source_rank from, match tags, const Buffers& room,
-                       Token&& token = {}) const {
+    auto async_receive(source_rank from, match tags, Buffers&& room, Token&& token = {}) const {
         return async_receive(from, tags, room, transfer_options{}, std::forward<Token>(token));
     }
 
     template <detail::mutable_buffers Buffers>
-    status receive(source_rank from, match tags, const Buffers& room,
+    status receive(source_rank from, match tags, Buffers&& room,
                    const transfer_options& how = {}) const {
         return async_receive(from, tags, room, how, use_request).wait();
     }
 
     template <detail::mutable_buffers Buffers>
-    status receive(source_rank from, match tags, const Buffers& room, const transfer_options& how,
+    status receive(source_rank from, match tags, Buffers&& room, const transfer_options& how,
                    error_code& ec) const {
         return detail::block_on([&] { return async_receive(from, tags, room, how, use_request); },
                                 ec);
     }
 
     template <detail::mutable_buffers Buffers>
-    status receive(source_rank from, match tags, const Buffers& room, error_code& ec) const {
+    status receive(source_rank from, match tags, Buffers&& room, error_code& ec) const {
         return receive(from, tags, room, {}, ec);
     }
 
@@ -207,26 +209,31 @@ public:
 
     /// Combines every rank's `values`, in host memory, element by element into those of `root`.
     /// `op` must be associative. It is applied in rank order, so it need not be commutative.
-    template <class T, std::size_t Extent, class Op>
-    void reduce(int root, std::span<T, Extent> values, Op op, error_code& ec) const {
-        ec = state_ ? state_->reduce(root, bytes_of(values), detail::reduction_of<T>(op)) : empty();
+    template <detail::mutable_range Values, class Op>
+    void reduce(int root, Values&& values, Op op, error_code& ec) const {
+        ec = state_ ? state_->reduce(root, bytes_of(values),
+                                     detail::reduction_of<std::ranges::range_value_t<Values>>(op))
+                    : empty();
     }
 
-    template <class T, std::size_t Extent, class Op>
-    void reduce(int root, std::span<T, Extent> values, Op op) const {
+    template <detail::mutable_range Values, class Op>
+    void reduce(int root, Values&& values, Op op) const {
         error_code ec;
         reduce(root, values, std::move(op), ec);
         check(ec);
     }
 
     /// As `reduce`, but every rank gets the result, bit for bit the same.
-    template <class T, std::size_t Extent, class Op>
-    void allreduce(std::span<T, Extent> values, Op op, error_code& ec) const {
-        ec = state_ ? state_->allreduce(bytes_of(values), detail::reduction_of<T>(op)) : empty();
+    template <detail::mutable_range Values, class Op>
+    void allreduce(Values&& values, Op op, error_code& ec) const {
+        ec = state_
+                 ? state_->allreduce(bytes_of(values),
+                                     detail::reduction_of<std::ranges::range_value_t<Values>>(op))
+                 : empty();
     }
 
-    template <class T, std::size_t Extent, class Op>
-    void allreduce(std::span<T, Extent> values, Op op) const {
+    template <detail::mutable_range Values, class Op>
+    void allreduce(Values&& values, Op op) const {
         error_code ec;
         allreduce(values, std::move(op), ec);
         check(ec);
@@ -235,9 +242,8 @@ public:
 private:
     friend struct detail::communicator_access;
 
-    template <class T, std::size_t Extent>
-    static detail::segment bytes_of(std::span<T, Extent> values) noexcept {
-        return {std::as_writable_bytes(values).data(), values.size_bytes()};
+    static detail::segment bytes_of(auto& values) noexcept {
+        return detail::to_segment(detail::as_buffers(values));
     }
 
     static error_code empty() noexcept;

@@ -35,6 +35,11 @@ public:
     /// A context whose handlers run on `executor` unless they name another.
     explicit context(executor_type executor, const options& settings = {});
 
+    /// The same with the executor of an `io_context` or a `thread_pool`.
+    template <std::derived_from<boost::asio::execution_context> ExecutionContext>
+    explicit context(ExecutionContext& runs_handlers, const options& settings = {})
+        : context(runs_handlers.get_executor(), settings) {}
+
     context(context&&) noexcept = default;
     context& operator=(context&& other) noexcept;
     context(const context&) = delete;

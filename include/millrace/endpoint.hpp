@@ -41,30 +41,34 @@ public:
 
     /// Sends `data` as one message. Signature `void(error_code, status)`.
     ///
-    /// `data` is any buffer or buffer sequence, in host or GPU memory. The list is copied; the
-    /// bytes must stay unchanged until the operation completes, which means that they may be
-    /// reused, not that they were received. Cancelling or timing out withdraws a send that has
-    /// neither completed nor matched, once the peer has agreed.
+    /// `data` is any buffer, buffer sequence, vector or span, in host or GPU memory. The list is
+    /// copied; the bytes must stay unchanged until the operation completes, which means that they
+    /// may be reused, not that they were received. Cancelling or timing out withdraws a send that
+    /// has neither completed nor matched, once the peer has agreed.
     template <detail::const_buffers Buffers, detail::token Token = detail::default_token>
-    auto async_send(std::uint64_t tag, const Buffers& data, const transfer_options& how,
+    auto async_send(detail::tag_value tag, Buffers&& data, const transfer_options& how,
                     Token&& token = {}) const {
         return detail::launch<status, detail::start_send>(state_, std::forward<Token>(token),
-                                                          detail::any_rank, tag, data, how);
+                                                          detail::any_rank, tag.bits,
+                                                          detail::as_buffers(data), how);
     }
 
     template <detail::const_buffers Buffers, detail::token Token = detail::default_token>
-    auto async_send(std::uint64_t tag, const Buffers& data, Token&& token = {}) const {
+    auto async_send(detail::tag_value tag, Buffers&& data, Token&& token = {}) const {
         return async_send(tag, data, transfer_options{}, std::forward<Token>(token));
     }
 
-    template <detail::const_buffers Buffers>
-    status send(std::uint64_t tag, const Buffers& data, const transfer_options& how = {}) const {
+    template <class Buffers>
+        requires detail::const_buffers<const Buffers&>
+    status send(detail::tag_value tag, const Buffers& data,
+                const transfer_options& how = {}) const {
         return detail::request_access::keep_gathering(async_send(tag, data, how, use_request))
             .wait();
     }
 
-    template <detail::const_buffers Buffers>
-    status send(std::uint64_t tag, const Buffers& data, const transfer_options& how,
+    template <class Buffers>
+        requires detail::const_buffers<const Buffers&>
+    status send(detail::tag_value tag, const Buffers& data, const transfer_options& how,
                 error_code& ec) const {
         return detail::block_on(
             [&] {
@@ -74,8 +78,9 @@ public:
             ec);
     }
 
-    template <detail::const_buffers Buffers>
-    status send(std::uint64_t tag, const Buffers& data, error_code& ec) const {
+    template <class Buffers>
+        requires detail::const_buffers<const Buffers&>
+    status send(detail::tag_value tag, const Buffers& data, error_code& ec) const {
         return send(tag, data, {}, ec);
     }
 

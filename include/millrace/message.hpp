@@ -37,28 +37,29 @@ public:
     /// The bytes of `room` must outlive the operation; this object need not. The message has
     /// already matched, so neither cancellation nor a timeout withdraws it.
     template <detail::mutable_buffers Buffers, detail::token Token = detail::default_token>
-    auto async_receive(const Buffers& room, const transfer_options& how, Token&& token = {}) {
+    auto async_receive(Buffers&& room, const transfer_options& how, Token&& token = {}) {
         return detail::launch<status, detail::start_receive>(state_, std::forward<Token>(token),
-                                                             detail::any_rank, any_tag, room, how);
+                                                             detail::any_rank, any_tag,
+                                                             detail::as_buffers(room), how);
     }
 
     template <detail::mutable_buffers Buffers, detail::token Token = detail::default_token>
-    auto async_receive(const Buffers& room, Token&& token = {}) {
+    auto async_receive(Buffers&& room, Token&& token = {}) {
         return async_receive(room, transfer_options{}, std::forward<Token>(token));
     }
 
     template <detail::mutable_buffers Buffers>
-    status receive(const Buffers& room, const transfer_options& how = {}) {
+    status receive(Buffers&& room, const transfer_options& how = {}) {
         return async_receive(room, how, use_request).wait();
     }
 
     template <detail::mutable_buffers Buffers>
-    status receive(const Buffers& room, const transfer_options& how, error_code& ec) {
+    status receive(Buffers&& room, const transfer_options& how, error_code& ec) {
         return detail::block_on([&] { return async_receive(room, how, use_request); }, ec);
     }
 
     template <detail::mutable_buffers Buffers>
-    status receive(const Buffers& room, error_code& ec) {
+    status receive(Buffers&& room, error_code& ec) {
         return receive(room, {}, ec);
     }
 

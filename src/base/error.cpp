@@ -55,6 +55,23 @@ private:
     int serial_ = 0;
 };
 
+/// Gives `asio::error::timed_out` other words than "Connection timed out". Categories with one id
+/// are equal, and this is the system category's.
+class timeout_category final
+    : public boost::system::error_category {  // NOLINT(*-virtual-class-destructor)
+public:
+    constexpr timeout_category() noexcept : error_category(0xB2AB117A257EDFD1) {}
+
+    [[nodiscard]] const char* name() const noexcept override { return "system"; }
+    [[nodiscard]] std::string message(int /*value*/) const override {
+        return "the operation's own timeout passed";
+    }
+    [[nodiscard]] boost::system::error_condition default_error_condition(
+        int value) const noexcept override {
+        return boost::system::system_category().default_error_condition(value);
+    }
+};
+
 const char* describe(error kind) {
     switch (kind) {
         case error::truncated:
@@ -157,7 +174,8 @@ error_code detail::operation_aborted() noexcept {
 }
 
 error_code detail::timed_out() noexcept {
-    return {ETIMEDOUT, boost::system::system_category()};
+    static constinit const timeout_category worded;
+    return {ETIMEDOUT, worded};
 }
 
 }  // namespace millrace

@@ -487,7 +487,10 @@ private:
             // A send that was withdrawn before it went out has no path.
             while (!at.expected.empty() &&
                    at.expected.front()->result.path.transport == transport{}) {
-                judge_.expect(at.expected.front()->error.failed(), "a message overtook another");
+                const auto* state = static_cast<const pending_send*>(at.expected.front()->work);
+                judge_.expect(state != nullptr ? state->progress() == pending_send::stage::ended
+                                               : at.expected.front()->error.failed(),
+                              "a message overtook another");
                 at.expected.pop_front();
             }
             judge_.expect(!at.expected.empty() && at.expected.front()->tag == header.to.tag,

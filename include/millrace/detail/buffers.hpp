@@ -3,16 +3,53 @@
 #include <array>
 #include <boost/asio/buffer.hpp>
 #include <millrace/detail/segment.hpp>
+#include <ranges>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace millrace::detail {
 
 template <class T>
-concept const_buffers = boost::asio::is_const_buffer_sequence<T>::value;
+concept buffer_sequence = boost::asio::is_const_buffer_sequence<std::remove_cvref_t<T>>::value;
+
+/// Elements that mean the same in another process. Pointers and views do not.
+template <class T>
+concept plain_data =
+    std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> && !std::ranges::view<T>;
+
+/// A vector, array, string or span that outlives the call. A string literal is left out, since it
+/// would bring its terminating zero.
+template <class T>
+concept plain_range =
+    !buffer_sequence<T> && std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
+    std::ranges::borrowed_range<T> && plain_data<std::ranges::range_value_t<T>> &&
+    !std::is_same_v<std::remove_extent_t<std::remove_reference_t<T>>, const char>;
 
 template <class T>
-concept mutable_buffers = boost::asio::is_mutable_buffer_sequence<T>::value;
+concept mutable_range =
+    plain_range<T> && !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<T>>>;
+
+// `T` is the type that a forwarding reference deduces.
+
+template <class T>
+concept const_buffers = buffer_sequence<T> || plain_range<T>;
+
+template <class T>
+concept mutable_buffers =
+    boost::asio::is_mutable_buffer_sequence<std::remove_cvref_t<T>>::value || mutable_range<T>;
+
+/// What a deferred operation may keep a copy of: the list, and never the bytes.
+template <class T>
+decltype(auto) as_buffers(T& buffers) noexcept {
+    if constexpr (buffer_sequence<T>) {
+        return std::as_const(buffers);
+    } else {
+        return boost::asio::buffer(
+            std::ranges::data(buffers),
+            std::ranges::size(buffers) * sizeof(std::ranges::range_value_t<T>));
+    }
+}
 
 inline segment to_segment(boost::asio::const_buffer buffer) noexcept {
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a send only reads through it.

@@ -32,6 +32,22 @@ struct signature_of<void> {
     using type = void(error_code);
 };
 
+/// False for a plain function object that cannot be called with the operation's results. Any other
+/// token is Asio's to judge.
+template <class Token, class Result>
+constexpr bool could_take() noexcept {
+    using traits = boost::asio::async_result<Token, typename signature_of<Result>::type>;
+    if constexpr (!requires {
+                      requires std::same_as<typename traits::completion_handler_type, Token>;
+                  }) {
+        return true;
+    } else if constexpr (std::is_void_v<Result>) {
+        return std::is_invocable_v<Token, const error_code&>;
+    } else {
+        return std::is_invocable_v<Token, const error_code&, Result>;
+    }
+}
+
 // `Start` is a stateless function object: Start{}(state, operation, arguments...) starts it,
 // and throws only before the engine has seen it.
 
@@ -96,6 +112,11 @@ template <class Result, class Start, class State, class Token, class... Args>
 auto launch(const std::shared_ptr<State>& state, Token&& token, const Args&... args) {
     if constexpr (std::is_same_v<std::remove_cvref_t<Token>, use_request_t>) {
         return start_request<Result, Start>(state.get(), args...);
+    } else if constexpr (!could_take<std::decay_t<Token>, Result>()) {
+        static_assert(
+            sizeof(State*) == 0,
+            "millrace: the handler must take (millrace::error_code, RESULT), where RESULT is a "
+            "status, an endpoint or a message; for a close it takes the error_code alone");
     } else {
         return boost::asio::async_initiate<Token, typename signature_of<Result>::type>(
             initiation<Result, Start, State>{state}, token, args...);

@@ -20,33 +20,33 @@ public:
 
     /// Receives the first message that `tags` accepts. Signature `void(error_code, status)`.
     ///
-    /// `room` is any buffer or buffer sequence, in host or GPU memory. The list is copied; the
-    /// bytes must outlive the operation. A longer message fills it and gives `error::truncated`.
+    /// `room` is any buffer, buffer sequence, vector or span, in host or GPU memory. The list is
+    /// copied; the bytes must outlive the operation. A longer message fills it and gives
+    /// `error::truncated`.
     template <mutable_buffers Buffers, token Token = default_token>
-    auto async_receive(match tags, const Buffers& room, const transfer_options& how,
+    auto async_receive(match tags, Buffers&& room, const transfer_options& how,
                        Token&& token = {}) const {
         return launch<status, start_receive>(state_, std::forward<Token>(token), any_rank, tags,
-                                             room, how);
+                                             as_buffers(room), how);
     }
 
     template <mutable_buffers Buffers, token Token = default_token>
-    auto async_receive(match tags, const Buffers& room, Token&& token = {}) const {
+    auto async_receive(match tags, Buffers&& room, Token&& token = {}) const {
         return async_receive(tags, room, transfer_options{}, std::forward<Token>(token));
     }
 
     template <mutable_buffers Buffers>
-    status receive(match tags, const Buffers& room, const transfer_options& how = {}) const {
+    status receive(match tags, Buffers&& room, const transfer_options& how = {}) const {
         return async_receive(tags, room, how, use_request).wait();
     }
 
     template <mutable_buffers Buffers>
-    status receive(match tags, const Buffers& room, const transfer_options& how,
-                   error_code& ec) const {
+    status receive(match tags, Buffers&& room, const transfer_options& how, error_code& ec) const {
         return block_on([&] { return async_receive(tags, room, how, use_request); }, ec);
     }
 
     template <mutable_buffers Buffers>
-    status receive(match tags, const Buffers& room, error_code& ec) const {
+    status receive(match tags, Buffers&& room, error_code& ec) const {
         return receive(tags, room, {}, ec);
     }
 
