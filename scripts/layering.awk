@@ -2,7 +2,7 @@
 # Run it from the root, with file names relative to it.
 
 BEGIN {
-    count = split("base memory cuda transport protocol connect progress api group mpi tools", layers)
+    count = split("base host memory cuda transport protocol connect progress api group mpi tools", layers)
     for (i = 1; i <= count; ++i) rank[layers[i]] = i
     verbs = "^(infiniband|rdma)/"
     cuda = "^(cuda|nvml|driver_types)"

@@ -58,6 +58,10 @@ struct options {
     /// Bytes of unregistered device memory that a peer on this host may keep mapped. Above zero,
     /// the application must not free a device buffer that it has sent until the endpoint closes.
     std::optional<std::size_t> ipc_cache_bytes = std::nullopt;
+
+    /// Whether a connect keeps trying while nobody listens, until `connect_timeout` or its own
+    /// timeout. By default it fails at once.
+    std::optional<bool> wait_for_listener = std::nullopt;
 };
 
 }  // namespace millrace

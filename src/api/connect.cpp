@@ -16,11 +16,13 @@ public:
                time_point deadline) {
         engine_.completions.begin(*this, deadline);
         try {
-            task_ = core_.connect(address, core_.limits.key, engine_.own_greeting(),
-                                  [self](const error_code& ec, established made) {
-                                      const driver::session held(self->core_.drive);
-                                      self->on_connected(ec, std::move(made));
-                                  });
+            task_ = core_.connect(
+                address, core_.limits.key, engine_.own_greeting(),
+                [self](const error_code& ec, established made) {
+                    const driver::session held(self->core_.drive);
+                    self->on_connected(ec, std::move(made));
+                },
+                core_.limits.wait_for_listener);
         } catch (...) {
             engine_.completions.forget(done);
             throw;

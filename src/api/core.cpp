@@ -88,10 +88,10 @@ core::task_id core::listen(std::string_view address, std::string key, connector:
 }
 
 core::task_id core::connect(std::string address, std::string key, const greeting& own,
-                            connector::on_connected connected) {
+                            connector::on_connected connected, bool wait_for_listener) {
     const task_id task{next_task_++};
-    thread.post([this, task, own, address = std::move(address), key = std::move(key),
-                 connected = std::move(connected)] {
+    thread.post([this, task, own, wait_for_listener, address = std::move(address),
+                 key = std::move(key), connected = std::move(connected)] {
         if (connector_closed_) {
             return;  // Whoever asked is a client, and is about to be shut down.
         }
@@ -101,7 +101,8 @@ core::task_id core::connect(std::string address, std::string key, const greeting
             connected(ec, std::move(made));
         };
         try {
-            tasks_.emplace(task, connections().connect(address, key, own, prepared));
+            tasks_.emplace(task,
+                           connections().connect(address, key, own, prepared, wait_for_listener));
         } catch (const std::exception&) {
             connected(error::out_of_resources, {});
         }

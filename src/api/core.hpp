@@ -56,7 +56,7 @@ public:
     task_id listen(std::string_view address, std::string key, connector::greeter greet,
                    connector::on_accepted accepted, std::string& bound, error_code& ec);
     task_id connect(std::string address, std::string key, const greeting& own,
-                    connector::on_connected connected);
+                    connector::on_connected connected, bool wait_for_listener = false);
 
     /// With `wait`, which is never with the engine held, its sockets are closed on return.
     void end_task(task_id task, bool wait) noexcept;

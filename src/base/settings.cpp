@@ -191,6 +191,8 @@ void for_each_setting(const Visit& visit) {
         "A secret that both sides must prove before anything else crosses.");
     row("connect_timeout", time_form{}, &options::connect_timeout, &settings::connect_timeout,
         "How long one connection's handshake may take.");
+    row("wait_for_listener", switch_form, &options::wait_for_listener, &settings::wait_for_listener,
+        "Whether a connect keeps trying while nobody listens, until it times out.");
     row("peer_timeout", time_form{}, &options::peer_timeout, &settings::peer_timeout,
         "How long a peer that something waits on may stay silent.");
     row("startup_timeout", time_form{}, &options::startup_timeout, &settings::startup_timeout,

@@ -29,6 +29,7 @@ struct settings {
     std::size_t receive_budget = 32 * mib;
     bool gpudirect = true;
     std::size_t ipc_cache_bytes = 0;
+    bool wait_for_listener = false;
 };
 
 /// Sets `ec` to `error::invalid_setting`, naming the setting, for a bad value. Warns once of each

@@ -1,5 +1,5 @@
 millrace_add_layer(connect
-  SOURCES address.cpp connecting.cpp connector.cpp dialer.cpp handshake.cpp interfaces.cpp
-          ip_address.cpp link_channel.cpp listening.cpp lobby.cpp messages.cpp services.cpp
-          setbacks.cpp socket_channel.cpp sockets.cpp wakeup.cpp
+  SOURCES address.cpp connect_task.cpp connector.cpp coroutine.cpp dial.cpp fallback_reason.cpp
+          handshake.cpp handshake_stream.cpp interfaces.cpp listen_task.cpp messages.cpp
+          pending_handshakes.cpp unforked_socket.cpp
   LIBRARIES PkgConfig::millrace_sodium)

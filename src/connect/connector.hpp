@@ -8,13 +8,11 @@
 
 #include "base/fallbacks.hpp"
 #include "base/settings.hpp"
+#include "connect/address.hpp"
 #include "memory/device.hpp"
 #include "protocol/greeting.hpp"
 #include "transport/link.hpp"
-
-namespace boost::asio {
-class io_context;
-}
+#include "transport/verbs/rdma.hpp"
 
 namespace millrace::detail {
 
@@ -45,21 +43,47 @@ public:
     using on_accepted = std::function<void(established)>;
     using on_connected = std::function<void(const error_code&, established)>;
 
-    virtual ~connector() = default;
+    /// The references outlive the connector and its links. It opens nothing until it is used.
+    connector(boost::asio::io_context& io, const settings& limits, device* gpu,
+              fallback_log& fallbacks) noexcept
+        : io_(io), limits_(limits), gpu_(gpu), fallbacks_(fallbacks) {}
 
-    virtual std::unique_ptr<connector_task> listen(std::string_view address, std::string key,
-                                                   greeter greet, on_accepted accepted,
-                                                   error_code& ec) = 0;
+    std::unique_ptr<connector_task> listen(std::string_view address, std::string key, greeter greet,
+                                           on_accepted accepted, error_code& ec);
 
-    /// Gives up after `settings::connect_timeout`. The listener's side is accepted, or about to
-    /// be, by the time this succeeds.
-    virtual std::unique_ptr<connector_task> connect(std::string_view address, std::string key,
-                                                    const greeting& own,
-                                                    on_connected connected) = 0;
+    /// Gives up after `settings::connect_timeout`, or at the first refusal unless it is to
+    /// `wait_for_listener`. The listener's side is accepted, or about to be, when this succeeds.
+    std::unique_ptr<connector_task> connect(std::string_view address, std::string key,
+                                            const greeting& own, on_connected connected,
+                                            bool wait_for_listener = false);
+
+    // What its tasks share.
+
+    [[nodiscard]] boost::asio::io_context& io() const noexcept { return io_; }
+    [[nodiscard]] const settings& limits() const noexcept { return limits_; }
+    [[nodiscard]] fallback_log& fallbacks() const noexcept { return fallbacks_; }
+
+    /// Opens it on first use. Null, with `ec` saying why, where there is none.
+    rdma_network* rdma(error_code& ec);
+
+    /// The addresses of this host's RDMA ports, best first. Not empty unless `ec` is set.
+    std::vector<sockaddr_storage> rdma_addresses(error_code& ec);
+
+    /// The transport that the scheme or the settings force, or `automatic`.
+    transport forced_by(const parsed_address& address, error_code& ec) const;
+
+private:
+    boost::asio::io_context& io_;
+    const settings& limits_;
+    device* gpu_;
+    fallback_log& fallbacks_;
+    std::unique_ptr<rdma_network> rdma_;
 };
 
-/// The references outlive the connector and its links. It opens nothing until it is used.
-std::unique_ptr<connector> make_connector(boost::asio::io_context& io, const settings& limits,
-                                          device* gpu, fallback_log& fallbacks);
+inline std::unique_ptr<connector> make_connector(boost::asio::io_context& io,
+                                                 const settings& limits, device* gpu,
+                                                 fallback_log& fallbacks) {
+    return std::make_unique<connector>(io, limits, gpu, fallbacks);
+}
 
 }  // namespace millrace::detail

@@ -191,7 +191,8 @@ step listening_side::on(const hello& received) {
     return {{own_challenge()}, {}};
 }
 
-// The connecting side proves first, so that a stranger gets no signature to guess the key from.
+// The connecting side proves first, so that a peer without the key gets no signature to guess the
+// key from.
 step listening_side::on(const proof& received) {
     if (state_ != state::awaiting_proof) {
         return fail(out_of_order());

@@ -1,50 +1,19 @@
 #include "connect/interfaces.hpp"
 
-#include <ifaddrs.h>
-#include <linux/ethtool.h>
-#include <linux/sockios.h>
-#include <net/if.h>
-#include <sys/ioctl.h>
-
 #include <algorithm>
 #include <array>
+#include <boost/asio/io_context.hpp>
 #include <cerrno>
 #include <map>
-#include <memory>
 
 #include "base/error.hpp"
 #include "base/unique_fd.hpp"
-#include "connect/address.hpp"
-#include "memory/proc_file.hpp"
 
 namespace millrace::detail {
 namespace {
 
-/// The kernel lists routes by rising metric, so the first default one is the one in use.
-std::string default_route_interface() {
-    proc_file routes("/proc/net/route");
-    while (const auto route = routes.next_line()) {
-        const std::size_t name_end = route->find('\t');
-        if (route->substr(name_end + 1).starts_with("00000000")) {
-            return std::string(route->substr(0, name_end));
-        }
-    }
-    return {};
-}
-
-bool is_link_local(const ip_address& address) {
-    const std::string host = address.host();
-    return host.starts_with("fe80:") || host.starts_with("169.254.");
-}
-
-bool is_bridge(const unique_fd& socket, std::string_view name) {
-    ethtool_drvinfo about{};
-    about.cmd = ETHTOOL_GDRVINFO;
-    ifreq request{};
-    name.copy(std::begin(request.ifr_name), sizeof request.ifr_name - 1);
-    request.ifr_data = reinterpret_cast<char*>(&about);
-    return ::ioctl(socket.get(), SIOCETHTOOL, &request) == 0 &&
-           std::string_view(std::begin(about.driver)) == "bridge";
+bool is_link_local(const interface_address& one) {
+    return one.needs_scope() || one.address.to_string().starts_with("169.254.");
 }
 
 /// A bridge may hold the host's own link, but those for containers and guests lead nowhere else.
@@ -54,56 +23,22 @@ bool is_named_for_guests(std::string_view name) {
                                [name](const char* start) { return name.starts_with(start); });
 }
 
-/// Connecting a datagram socket sends nothing: it only picks the route.
-int find_source(const ip_address& target, ip_address& source) {
-    const unique_fd probe(::socket(target.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    if (!probe || ::connect(probe.get(), target.data(), target.size()) != 0) {
-        return errno;
-    }
-    source = ip_address::of_socket(probe.get()).with_port(0);
-    return 0;
-}
-
 }  // namespace
-
-std::vector<interface_address> list_interfaces(error_code& ec) {
-    ifaddrs* first = nullptr;
-    if (getifaddrs(&first) != 0) {
-        ec = system_failure(error::listen_failed, "cannot list the network interfaces", errno);
-        return {};
-    }
-    ec.clear();
-    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-    const std::string usual = default_route_interface();
-    const unique_fd any_socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    std::vector<interface_address> all;
-    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-        const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
-        if ((family == AF_INET || family == AF_INET6) && (entry->ifa_flags & IFF_UP) != 0) {
-            all.push_back({entry->ifa_name, ip_address(entry->ifa_addr),
-                           (entry->ifa_flags & IFF_LOOPBACK) != 0,
-                           (entry->ifa_flags & IFF_RUNNING) != 0, usual == entry->ifa_name,
-                           is_bridge(any_socket, entry->ifa_name)});
-        }
-    }
-    return all;
-}
 
 std::vector<interface_address> rank_interfaces(std::vector<interface_address> all,
                                                std::string_view wanted, int family,
                                                error_code& ec) {
     std::erase_if(all, [family](const interface_address& one) {
-        return family == AF_INET && one.address.family() != AF_INET;
+        return family == AF_INET && one.address.is_v6();
     });
     std::string listing;
     for (const interface_address& one : all) {
-        listing += concat(listing.empty() ? "" : ", ", one.name, " (", one.address.host(), ')');
+        listing +=
+            concat(listing.empty() ? "" : ", ", one.name, " (", one.address.to_string(), ')');
     }
     wanted = trim(wanted);
-    const auto wanted_address = ip_address::numeric(std::string(wanted), 0);
-    std::erase_if(all, [&](const interface_address& one) {
-        return wanted_address ? one.address.host() != wanted_address->host()
-                              : !wanted.empty() && lower_case(one.name) != lower_case(wanted);
+    std::erase_if(all, [wanted](const interface_address& one) {
+        return !wanted.empty() && !one.is_called(wanted);
     });
     if (all.empty()) {
         ec = wanted.empty()
@@ -114,13 +49,12 @@ std::vector<interface_address> rank_interfaces(std::vector<interface_address> al
         return {};
     }
     ec.clear();
-    const int preferred = family == AF_INET6 ? AF_INET6 : AF_INET;
     // Equals keep the kernel's order.
     std::multimap<std::array<bool, 7>, interface_address> by_drawbacks;
     for (const interface_address& one : all) {
-        by_drawbacks.emplace(std::array{!one.running, is_link_local(one.address), one.loopback,
+        by_drawbacks.emplace(std::array{!one.running, is_link_local(one), one.loopback,
                                         !one.default_route, is_named_for_guests(one.name),
-                                        one.bridge, one.address.family() != preferred},
+                                        one.bridge, one.address.is_v6() != (family == AF_INET6)},
                              one);
     }
     std::ranges::transform(by_drawbacks, all.begin(), [](const auto& each) { return each.second; });
@@ -133,19 +67,45 @@ ip_address choose_interface(std::vector<interface_address> all, std::string_view
     return ec ? ip_address() : all.front().address;
 }
 
+std::vector<ip_endpoint> resolve(const std::string& host, std::uint16_t port, error_code& ec) {
+    using resolver = boost::asio::ip::tcp::resolver;
+    boost::asio::io_context never_run;
+    std::vector<ip_endpoint> found;
+    for (const auto& entry :
+         resolver(never_run).resolve(host, std::to_string(port), resolver::numeric_service, ec)) {
+        found.push_back(to_endpoint(entry.endpoint().data()));
+    }
+    if (ec) {
+        const std::string what = concat("cannot resolve ", host);
+        ec = ec.category() == boost::system::system_category()
+                 ? system_failure(error::invalid_address, what, ec.value())
+                 : make_error(error::invalid_address, what, ": ", ec.message());
+    }
+    const auto four =
+        std::ranges::find_if(found, [](const ip_endpoint& one) { return one.address().is_v4(); });
+    if (four != found.end()) {
+        std::rotate(found.begin(), four, four + 1);
+    }
+    return found;
+}
+
 ip_address local_address_towards(const std::string& host, error_code& ec) {
     constexpr std::uint16_t any_port = 9;
-    ip_address source;
-    for (const ip_address& target : resolve_now(host, any_port, ec)) {
-        const int number = find_source(target, source);
-        if (number == 0) {
+    for (const ip_endpoint& target : resolve(host, any_port, ec)) {
+        // Connecting a datagram socket sends nothing: it only picks the route.
+        const unique_fd probe(::socket(target.protocol().family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+        ip_endpoint source;
+        auto size = static_cast<socklen_t>(target.size());
+        if (probe && ::connect(probe.get(), target.data(), size) == 0 &&
+            ::getsockname(probe.get(), source.data(), &size) == 0) {
             ec.clear();
-            break;
+            return source.address();
         }
+        const int number = errno;
         ec = system_failure(error::connection_failed, concat("cannot find a route to ", host),
                             number);
     }
-    return source;
+    return {};
 }
 
 std::string numeric_listen_address(std::string_view address, error_code& ec) {
@@ -153,8 +113,8 @@ std::string numeric_listen_address(std::string_view address, error_code& ec) {
     if (ec || parsed.host.empty()) {
         return std::string(address);
     }
-    const std::vector<ip_address> found = resolve_now(parsed.host, parsed.port, ec);
-    return ec ? std::string() : found.front().text(parsed.scheme);
+    const std::vector<ip_endpoint> found = resolve(parsed.host, parsed.port, ec);
+    return ec ? std::string() : format_endpoint(found.front(), parsed.scheme);
 }
 
 }  // namespace millrace::detail

@@ -5,21 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "connect/ip_address.hpp"
+#include "connect/address.hpp"
+#include "host/interfaces.hpp"
 
 namespace millrace::detail {
-
-/// One address of a network interface that is up.
-struct interface_address {
-    std::string name;
-    ip_address address;
-    bool loopback = false;
-    bool running = false;  ///< It has a carrier.
-    bool default_route = false;
-    bool bridge = false;
-};
-
-std::vector<interface_address> list_interfaces(error_code& ec);
 
 /// The addresses that `wanted` allows, led by those at which other hosts most likely reach this
 /// one. `wanted` is `settings::interface`, and one that is not in the list is an error. AF_INET
@@ -31,12 +20,21 @@ std::vector<interface_address> rank_interfaces(std::vector<interface_address> al
 ip_address choose_interface(std::vector<interface_address> all, std::string_view wanted, int family,
                             error_code& ec);
 
-/// The address of this host that the routing table uses for `host`, with port 0. No packet goes to
-/// `host`, but a name is resolved, which blocks.
+/// The addresses of `host`, led by an IPv4 one if there is any. A name blocks on the name service.
+std::vector<ip_endpoint> resolve(const std::string& host, std::uint16_t port, error_code& ec);
+
+/// The address of this host that the routing table uses for `host`. No packet goes to `host`, but a
+/// name is resolved, which blocks.
 ip_address local_address_towards(const std::string& host, error_code& ec);
 
 /// `address` with any host name made numeric, which blocks. A caller of `connector::listen` does
 /// this first, to keep the name service off the connector's thread.
 std::string numeric_listen_address(std::string_view address, error_code& ec);
+
+/// What `parse_address` reads.
+inline std::string format_endpoint(const ip_endpoint& where,
+                                   transport scheme = transport::automatic) {
+    return format_address({scheme, where.address().to_string(), where.port()});
+}
 
 }  // namespace millrace::detail

@@ -65,8 +65,8 @@ public:
     void field(Enum& value, Enum last) noexcept {
         std::uint8_t number = 0;
         field(number);
-        sound_ = sound_ && number <= static_cast<std::uint8_t>(last);
-        value = sound_ ? static_cast<Enum>(number) : last;
+        valid_ = valid_ && number <= static_cast<std::uint8_t>(last);
+        value = valid_ ? static_cast<Enum>(number) : last;
     }
 
     void field(token& value) noexcept {
@@ -79,21 +79,21 @@ public:
         for (const std::byte letter : take(size)) {
             value.push_back(static_cast<char>(letter));
         }
-        sound_ = sound_ && value == printable(value);
+        valid_ = valid_ && value == printable(value);
     }
 
     bytes_view take(std::size_t size) noexcept {
-        sound_ = sound_ && size <= rest_.size();
-        const bytes_view taken = rest_.first(sound_ ? size : 0);
+        valid_ = valid_ && size <= rest_.size();
+        const bytes_view taken = rest_.first(valid_ ? size : 0);
         rest_ = rest_.subspan(taken.size());
         return taken;
     }
 
-    [[nodiscard]] bool ended_well() const noexcept { return sound_ && rest_.empty(); }
+    [[nodiscard]] bool ended_well() const noexcept { return valid_ && rest_.empty(); }
 
 private:
     bytes_view rest_;
-    bool sound_ = true;
+    bool valid_ = true;
 };
 
 // Each layout is stated once, for the writer and the reader alike.
@@ -139,8 +139,8 @@ void layout(auto& wire, ticket& content) {
 void layout(auto& wire, choice& content) {
     layout(wire, content.sender);
     wire.field(content.taken, transport::tcp);
-    wire.field(content.without_shm, setback::too_slow);
-    wire.field(content.without_rdma, setback::too_slow);
+    wire.field(content.without_shm, fallback_reason::too_slow);
+    wire.field(content.without_rdma, fallback_reason::too_slow);
 }
 
 void layout(auto& /*wire*/, acceptance& /*content*/) {}

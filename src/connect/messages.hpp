@@ -26,7 +26,7 @@ using bytes_view = std::span<const std::byte>;
 using token = std::array<unsigned char, 32>;
 
 /// Why a connection passed over a faster transport.
-enum class setback : std::uint8_t {
+enum class fallback_reason : std::uint8_t {
     none,
     other_host,
     other_user,
@@ -73,8 +73,8 @@ struct ticket {
 struct choice {
     greeting sender;
     transport taken = transport::tcp;
-    setback without_shm = setback::none;
-    setback without_rdma = setback::none;
+    fallback_reason without_shm = fallback_reason::none;
+    fallback_reason without_rdma = fallback_reason::none;
 };
 
 struct acceptance {};

@@ -12,7 +12,7 @@
 #include <filesystem>
 
 #include "base/log.hpp"
-#include "memory/proc_file.hpp"
+#include "host/proc_file.hpp"
 
 namespace millrace::detail {
 namespace {

@@ -38,7 +38,7 @@ std::string network_identity() {
 std::string own_card(const launcher& job, const settings& limits, error_code& ec) {
     std::string card = network_identity();
     if (limits.interface.empty() && !job.first_host.empty() && job.rank != 0) {
-        return concat(card, ' ', local_address_towards(job.first_host, ec).host());
+        return concat(card, ' ', local_address_towards(job.first_host, ec).to_string());
     }
     std::vector<interface_address> all = list_interfaces(ec);
     if (!ec) {
@@ -46,7 +46,7 @@ std::string own_card(const launcher& job, const settings& limits, error_code& ec
     }
     all.resize(std::min(all.size(), most_offered));
     for (const interface_address& each : all) {
-        card += ' ' + each.address.host();
+        card += ' ' + each.address.to_string();
     }
     return card;
 }
@@ -78,14 +78,15 @@ std::set<std::string> find_ambiguous(const std::vector<rank_network>& ranks) {
 /// The address from which this host routes to one of `far`'s, or nothing.
 std::string route_to(const rank_network& far, const std::set<std::string>& ambiguous) {
     const auto tells_a_host = [&ambiguous](const std::string& host) {
-        const std::optional<ip_address> address = ip_address::numeric(host, 0);
-        return address && !address->is_loopback() && !ambiguous.contains(host) &&
+        error_code not_numeric;
+        const ip_address address = boost::asio::ip::make_address(host, not_numeric);
+        return !not_numeric && !address.is_loopback() && !ambiguous.contains(host) &&
                !host.starts_with("fe80:");
     };
     for (const std::string& host : far.hosts) {
         if (tells_a_host(host)) {
             error_code none;
-            std::string source = local_address_towards(host, none).host();
+            std::string source = local_address_towards(host, none).to_string();
             if (!none && tells_a_host(source)) {
                 return source;
             }

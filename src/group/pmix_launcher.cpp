@@ -5,10 +5,10 @@
 #include <sstream>
 
 #include "base/unforked_fd.hpp"
-#include "connect/ip_address.hpp"
 #include "group/job_socket.hpp"
 #include "group/launcher.hpp"
 #include "group/pmix_session.hpp"
+#include "host/ip_endpoint.hpp"
 
 namespace millrace::detail {
 namespace {
@@ -32,16 +32,20 @@ std::atomic<const reunion*> next_meeting{nullptr};
 /// A socket that is bound and does not listen keeps the kernel from handing its port out, and lets
 /// a listener have it.
 std::uint16_t reserve_port(const std::string& host, unforked_fd& into, error_code& ec) {
-    const ip_address address = ip_address::numeric(host, 0).value_or(ip_address());
-    into = unforked_fd([&] { return ::socket(address.family(), SOCK_STREAM | SOCK_CLOEXEC, 0); });
+    error_code not_numeric;
+    ip_endpoint address(boost::asio::ip::make_address(host, not_numeric), 0);
+    auto size = static_cast<socklen_t>(address.size());
+    into = unforked_fd(
+        [&] { return ::socket(address.protocol().family(), SOCK_STREAM | SOCK_CLOEXEC, 0); });
     const int socket = into.get();
     const int on = 1;
-    if (socket < 0 || ::bind(socket, address.data(), address.size()) != 0 ||
+    if (not_numeric || socket < 0 || ::bind(socket, address.data(), size) != 0 ||
+        ::getsockname(socket, address.data(), &size) != 0 ||
         ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0) {
         ec = system_failure(error::startup_failed, concat("reserving a port on ", host), errno);
         return 0;
     }
-    return ip_address::of_socket(socket).port();
+    return address.port();
 }
 
 class pmix_launcher final : public launcher {

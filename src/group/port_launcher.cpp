@@ -107,12 +107,13 @@ private:
     /// proxy, so either can take a wildcard.
     listener open_door(error_code& ec) {
         const std::vector<interface_address> own = list_interfaces(ec);
-        const auto given = ip_address::numeric(first_host, port_);
-        bool exact = first_host == "localhost" || (given && given->is_loopback());
+        error_code not_numeric;
+        const ip_address given = boost::asio::ip::make_address(first_host, not_numeric);
+        bool exact = first_host == "localhost" || (!not_numeric && given.is_loopback());
         bool six = false;
         for (const interface_address& each : own) {
-            exact = exact || (given && given->host() == each.address.host());
-            six = six || each.address.family() == AF_INET6;
+            exact = exact || (!not_numeric && given == each.address);
+            six = six || each.address.is_v6();
         }
         const char* const wildcard = six ? "::" : "0.0.0.0";
         return meeting_->listen(place(exact ? first_host : wildcard), ec);

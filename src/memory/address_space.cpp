@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "memory/proc_file.hpp"
+#include "host/proc_file.hpp"
 
 namespace millrace::detail {
 namespace {

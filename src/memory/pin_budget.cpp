@@ -12,8 +12,8 @@
 #include <cerrno>
 
 #include "base/error.hpp"
+#include "host/proc_file.hpp"
 #include "memory/address_space.hpp"
-#include "memory/proc_file.hpp"
 
 namespace millrace::detail {
 namespace {

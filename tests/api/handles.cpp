@@ -277,6 +277,16 @@ TEST_CASE("a connect can be cancelled and timed out", "[cancellation]") {
     CHECK(outcome(orphan) == aborted);
 }
 
+TEST_CASE("a connect that waits for a listener ends at the first of its time limits", "[errors]") {
+    const mute_port refusing(false);
+    const context ctx(forced({.connect_timeout = 300ms, .wait_for_listener = true}));
+    check_explains(thrown_by([&] { (void)ctx.connect(refusing.address()); }),
+                   error::connection_failed, "nobody listened there for 300 ms");
+    const context endless(forced({.connect_timeout = 0s, .wait_for_listener = true}));
+    CHECK(outcome(endless.async_connect(refusing.address(), {.timeout = 200ms}, use_request)) ==
+          timed_out);
+}
+
 TEST_CASE("a failure to connect or listen names the address", "[errors]") {
     const mute_port refusing(false);
     const mute_port taken(true);

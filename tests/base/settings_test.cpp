@@ -53,6 +53,7 @@ TEST_CASE_METHOD(environment, "each variable sets its own setting, whatever its 
     set("MILLRACE_TRANSPORT", " RDMA ");
     set("MILLRACE_INTERFACE", " ib0\r");
     set("MILLRACE_CONNECT_TIMEOUT", "250 MS");
+    set("MILLRACE_WAIT_FOR_LISTENER", "Yes");
     set("MILLRACE_PEER_TIMEOUT", "2");
     set("MILLRACE_STARTUP_TIMEOUT", "5min");
     set("MILLRACE_EAGER_LIMIT", "8K");
@@ -78,6 +79,7 @@ TEST_CASE_METHOD(environment, "each variable sets its own setting, whatever its 
     CHECK(got.cache_entries == 12);
     CHECK_FALSE(got.gpudirect);
     CHECK(got.ipc_cache_bytes == 3);
+    CHECK(got.wait_for_listener);
     CHECK(got.log == log_level::error);
     CHECK_FALSE(log_enabled(log_level::warning));
 }

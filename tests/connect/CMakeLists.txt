@@ -9,7 +9,7 @@ target_link_options(millrace_connect_rig INTERFACE
 
 millrace_add_test_program(connect
   SOURCES connector_test.cpp handshake_test.cpp simulated_rdma.cpp
-  LAYERS base memory shm tcp connect
+  LAYERS base host memory shm tcp connect
   LIBRARIES millrace_connect_rig)
 millrace_add_test(connect COMMAND test_connect)
 foreach(tag two-users ipv6)
@@ -19,7 +19,7 @@ endforeach()
 if(MILLRACE_WITH_RDMA)
   millrace_add_test_program(connect_rdma
     SOURCES rdma_test.cpp
-    LAYERS base memory shm tcp verbs connect
+    LAYERS base host memory shm tcp verbs connect
     LIBRARIES millrace_connect_rig)
   millrace_add_test(connect_rdma COMMAND test_connect_rdma GUEST)
 endif()

@@ -3,12 +3,14 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <boost/asio/io_context.hpp>
 #include <filesystem>
 #include <set>
 
 #include "base/log.hpp"
-#include "connect/lobby.hpp"
-#include "connect/sockets.hpp"
+#include "connect/interfaces.hpp"
+#include "connect/pending_handshakes.hpp"
+#include "connect/unforked_socket.hpp"
 #include "rig.hpp"
 #include "simulated_rdma.hpp"
 #include "support/catch.hpp"
@@ -23,25 +25,53 @@ namespace {
 struct loopback : rig {
     loopback() { simulated_fabric = fabric::absent; }
 
+    error_code finish(coroutine work) {
+        run_until([&] { return work.await_ready(); });
+        return work.await_resume();
+    }
+
     /// A plain TCP connection that has sent `text`.
-    unforked_fd stray(const std::string& address, std::string_view text = {}) {
-        unforked_fd socket = start_tcp_connect(ip_of(address)).socket;
-        run_until([&] { return connect_result(socket.get()) == 0; });
-        REQUIRE(send(socket.get(), text.data(), text.size(), 0) == std::ssize(text));
+    unforked_socket raw_client(const std::string& address, std::string_view text = {}) {
+        unforked_socket socket(io());
+        REQUIRE_FALSE(finish(socket.connect(ip_of(address))));
+        socket.send(std::as_bytes(std::span(text)));
         return socket;
     }
 
-    handshake::bytes next_message(handshake_channel& from) {
-        std::optional<handshake::bytes> got;
-        from.receive([&](const error_code&, const handshake::bytes& message) { got = message; });
-        run_until([&] { return got.has_value(); });
-        return got.value_or(handshake::bytes());
+    unforked_fd stray(const std::string& address, std::string_view text = {}) {
+        return raw_client(address, text).release();
+    }
+
+    std::unique_ptr<handshake_stream> unix_client(const std::string& name) {
+        unforked_socket socket(io());
+        REQUIRE_FALSE(socket.connect(name));
+        return make_unix_stream(std::move(socket), {});
+    }
+
+    /// Listens on a plain TCP port, and returns its address.
+    std::string open_raw_port() {
+        REQUIRE_FALSE(raw_port.listen(ip_of("127.0.0.1:0")));
+        return format_endpoint(raw_port.local_endpoint());
+    }
+
+    unforked_socket accept_at(unforked_socket& port) {
+        unforked_socket socket(io());
+        ip_endpoint peer;
+        run_until([&] { return !port.accept(socket, peer); });
+        return socket;
+    }
+
+    /// Empty if the peer hangs up instead.
+    handshake::bytes next_message(handshake_stream& from) {
+        handshake::bytes message;
+        finish(from.receive(message));
+        return message;
     }
 
     /// Plays the connecting side as far as the offer.
-    std::unique_ptr<handshake_channel> reach_offer(const std::string& address,
-                                                   handshake::connecting_side& side) {
-        auto first = make_tcp_channel(io(), stray(address));
+    std::unique_ptr<handshake_stream> reach_offer(const std::string& address,
+                                                  handshake::connecting_side& side) {
+        auto first = make_tcp_stream(raw_client(address));
         first->send(side.first_message());
         first->send(side.on_message(next_message(*first)).replies.at(0));
         side.on_message(next_message(*first));
@@ -49,15 +79,17 @@ struct loopback : rig {
         return first;
     }
 
-    static ip_address ip_of(const std::string& address) {
+    static ip_endpoint ip_of(const std::string& address) {
         error_code ec;
         const parsed_address parsed = parse_address(address, ec);
-        return ip_address::numeric(parsed.host, parsed.port).value_or(ip_address());
+        return resolve(parsed.host, parsed.port, ec).at(0);
     }
 
     static std::string port_of(const std::string& address) {
         return address.substr(address.rfind(':'));
     }
+
+    unforked_socket raw_port{io()};
 };
 
 bool hung_up(const unforked_fd& socket) {
@@ -217,21 +249,21 @@ TEST_CASE_METHOD(loopback, "a server that is not this version of millrace gives 
          {"HTTP/1.1 400 Bad Request\r\n", error::protocol_violation, "does not speak"},
          {"ML", error::connection_failed, "did not finish the handshake within 1 s"}}));
     client.limits.connect_timeout = kind == error::connection_failed ? 1s : 30s;
-    const unforked_fd port = listen_tcp(ip_of("127.0.0.1:0")).socket;
-    unforked_fd served;
-    wakeup knock(io());
-    knock.when_readable(port.get(), [&, text = reply] {
-        sockaddr_storage peer{};
-        served = accept_from(port.get(), peer).socket;
-        send(served.get(), text.data(), text.size(), MSG_NOSIGNAL);
+    const std::string address = open_raw_port();
+    unforked_socket served(io());
+    coroutine called = raw_port.readable();
+    called.then([&, text = reply](const error_code&) {
+        ip_endpoint peer;
+        raw_port.accept(served, peer);
+        served.send(std::as_bytes(std::span(text)));
     });
-    CHECK(refused(ip_address::of_socket(port.get()).text(), kind, words));
+    CHECK(refused(address, kind, words));
 }
 
 TEST_CASE_METHOD(loopback, "a second connection without its handshake's ticket is dropped") {
     handshake::connecting_side side("");
     const auto first = reach_offer(listen(), side);
-    const auto second = make_unix_channel(io(), connect_unix(side.offered().shm.text).socket, {});
+    const auto second = unix_client(side.offered().shm.text);
     second->send(handshake::encode(handshake::ticket{side.offered().nonce}));
     CHECK(next_message(*second).empty());
     first->send(side.choose({{}, transport::shm}));
@@ -242,24 +274,17 @@ TEST_CASE_METHOD(loopback, "a second connection without its handshake's ticket i
 TEST_CASE_METHOD(loopback,
                  "a socket at the offered name that is not the listener's gets no memory") {
     const std::string name = concat("millrace-test-", getpid());
-    const unforked_fd port = listen_tcp(ip_of("127.0.0.1:0")).socket;
-    const unforked_fd impostor = listen_unix(name).socket;
-    const auto task = client.connector->connect(ip_address::of_socket(port.get()).text(), "", {},
-                                                [](auto&&...) {});
-    const auto accept = [this](const unforked_fd& at) {
-        unforked_fd socket;
-        sockaddr_storage peer{};
-        run_until([&] { return static_cast<bool>(socket = accept_from(at.get(), peer).socket); });
-        return socket;
-    };
+    unforked_socket impostor(io());
+    REQUIRE_FALSE(impostor.listen(name));
+    const auto task = client.connector->connect(open_raw_port(), "", {}, [](auto&&...) {});
     handshake::listening_side side("", {{}, {}, transport::automatic, {true, name}, {}});
-    const auto first = make_tcp_channel(io(), accept(port));
+    const auto first = make_tcp_stream(accept_at(raw_port));
     for (int round = 0; round < 2; ++round) {
         for (const handshake::bytes& reply : side.on_message(next_message(*first)).replies) {
             first->send(reply);
         }
     }
-    const auto second = make_unix_channel(io(), accept(impostor), {});
+    const auto second = make_unix_stream(accept_at(impostor), {});
     second->send(next_message(*second));
     CHECK(next_message(*second).empty());
     side.on_message(next_message(*first));
@@ -281,9 +306,8 @@ TEST_CASE_METHOD(loopback, "memory is not shared with another user", "[.two-user
     handshake::connecting_side side("");
     const auto first = reach_offer(listen(), side);
     REQUIRE(seteuid(other_user) == 0);
-    unforked_fd socket = connect_unix(side.offered().shm.text).socket;
+    const auto second = unix_client(side.offered().shm.text);
     REQUIRE(seteuid(0) == 0);
-    const auto second = make_unix_channel(io(), std::move(socket), {});
     second->send(side.ticket_for(transport::shm));
     CHECK(next_message(*second).empty());
 }
@@ -309,13 +333,59 @@ TEST_CASE_METHOD(loopback, "a slow name holds up no other connection") {
         "slow.test" + port_of(listen()), "", {},
         [&](const error_code& ec, established) { slow_one_connected = !ec; });
     connect(listener->address());
+    connect("two.test" + port_of(listener->address()));
     name_service_stalled = false;
     name_service_stalled.notify_all();
     run_until([&] { return slow_one_connected; });
 }
 
+TEST_CASE_METHOD(loopback, "a slow name holds up neither its connect's end nor the io_context's") {
+    name_service_stalled = true;
+    const int before = slow_lookups;
+    {
+        boost::asio::io_context other;
+        const party caller(other);
+        const auto task = caller.connector->connect("slow.test:1", "", {}, [](auto&&...) {});
+        other.poll();
+        run_until([&] { return slow_lookups > before; });
+    }
+    CHECK(name_service_stalled);
+}
+
+TEST_CASE_METHOD(loopback, "a connect that waits for a listener gets in once there is one") {
+    simulated_fabric = fabric::working;
+    const std::string address = listen(GENERATE(":0", "rdma://:0"));
+    listener.reset();
+    const int before = calls_made;
+    std::optional<error_code> result;
+    const auto task = client.connector->connect(
+        address, "", {}, [&](const error_code& ec, established) { result = ec; }, true);
+    run_until([&] { return result || calls_made >= before + 2; });
+    listen(address);
+    run_until([&] { return result.has_value(); });
+    CHECK(result == error_code());
+}
+
+TEST_CASE_METHOD(loopback, "a connect that waits for a listener backs off, and says how long") {
+    simulated_fabric = fabric::working;
+    const std::string address = listen(GENERATE(":0", "rdma://:0"));
+    listener.reset();
+    client.limits.wait_for_listener = true;
+    client.limits.connect_timeout = 1s;
+    const int before = calls_made;
+    CHECK(refused(address, error::connection_failed, "nobody listened there for 1 s"));
+    CHECK(calls_made - before <= 5);
+}
+
+TEST_CASE_METHOD(loopback, "a connect that waits for a listener gives up at any other failure") {
+    simulated_fabric = fabric::cannot_pin;
+    client.limits.wait_for_listener = true;
+    CHECK(refused(listen("rdma://:0"), error::cannot_pin, "ulimit -l"));
+    CHECK(refused("nobody.test:1", error::invalid_address, "cannot resolve"));
+}
+
 TEST_CASE_METHOD(loopback, "a wildcard listener's address connects, and follows the interface") {
-    CHECK_FALSE(ip_of(listen("*:0")).is_wildcard());
+    CHECK_FALSE(ip_of(listen("*:0")).address().is_unspecified());
     CHECK(connect(listener->address()) == transport::shm);
     server.limits.interface = "lo";
     CHECK(listen("0.0.0.0:0").starts_with("127.0.0.1:"));
@@ -360,7 +430,7 @@ TEST_CASE_METHOD(loopback, "more stalled handshakes than the limit keep no clien
     server.limits.connect_timeout = 0s;
     listen();
     std::vector<unforked_fd> stalled;
-    while (stalled.size() < lobby::capacity + 50) {
+    while (stalled.size() < pending_handshakes::capacity + 50) {
         stalled.push_back(stray(listener->address(), stalled.size() % 2 == 0 ? "" : "MLRC"));
     }
     CHECK(connect(listener->address()) == transport::shm);
@@ -368,20 +438,10 @@ TEST_CASE_METHOD(loopback, "more stalled handshakes than the limit keep no clien
 }
 
 TEST_CASE_METHOD(loopback, "a client that is turned away comes back") {
-    const unforked_fd port = listen_tcp(ip_of("127.0.0.1:0")).socket;
-    std::unique_ptr<handshake_channel> served;
-    int visits = 0;
-    const auto task = client.connector->connect(ip_address::of_socket(port.get()).text(), "", {},
-                                                [](auto&&...) {});
-    run_until([&] {
-        sockaddr_storage peer{};
-        if (unforked_fd socket = accept_from(port.get(), peer).socket) {
-            served = make_tcp_channel(io(), std::move(socket));
-            served->send(handshake::encode(handshake::refusal{handshake::refusal::kind::busy, {}}));
-            ++visits;
-        }
-        return visits == 2;
-    });
+    const auto task = client.connector->connect(open_raw_port(), "", {}, [](auto&&...) {});
+    unforked_socket served = accept_at(raw_port);
+    served.send(handshake::encode(handshake::refusal{handshake::refusal::kind::busy, {}}));
+    CHECK_FALSE(next_message(*make_tcp_stream(accept_at(raw_port))).empty());
 }
 
 TEST_CASE_METHOD(loopback, "a listener with no room lets no connect succeed until it has some") {
@@ -393,8 +453,8 @@ TEST_CASE_METHOD(loopback, "a listener with no room lets no connect succeed unti
     CHECK(accepted.empty());
 
     client.limits.connect_timeout = 0s;
-    wakeup later(io());
-    later.after(100ms, [this] { welcome = server_greeting; });
+    coroutine later = sleep_for(io(), 100ms);
+    later.then([this](const error_code&) { welcome = server_greeting; });
     connect(address);
 }
 
@@ -444,14 +504,13 @@ TEST_CASE_METHOD(loopback, "a burst of a thousand clients all get in") {
 TEST_CASE_METHOD(loopback, "running out of descriptors is survived without spinning") {
     const captured_log log;
     const std::string address = listen();
-    const unforked_fd waiting = start_tcp_connect(ip_of(address)).socket;
+    unforked_socket waiting(io());
+    const coroutine connecting = waiting.connect(ip_of(address));
     out_of_descriptors = true;
     run_until([&] { return contains(log.text, "ulimit -n"); });
     CHECK(refused(address, error::out_of_resources, "ulimit -n"));
-    bool later = false;
-    wakeup timer(io());
-    timer.after(100ms, [&] { later = true; });
-    CHECK(run_until([&] { return later; }) < 50);
+    const coroutine later = sleep_for(io(), 100ms);
+    CHECK(run_until([&] { return later.await_ready(); }) < 50);
     out_of_descriptors = false;
     CHECK(connect(address) == transport::shm);
 }

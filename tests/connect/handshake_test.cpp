@@ -49,8 +49,7 @@ struct exchange {
 
 interface_address nic(std::string name, const std::string& host, bool default_route = false) {
     const bool loopback = name == "lo";
-    return {std::move(name), ip_address::numeric(host, 0).value_or(ip_address()), loopback, true,
-            default_route};
+    return {std::move(name), boost::asio::ip::make_address(host), loopback, true, default_route};
 }
 
 }  // namespace
@@ -106,12 +105,12 @@ TEST_CASE("a wildcard listener advertises the interface that others can best rea
                     nic("ib0", "10.1.0.7"),         nic("enP1s0", "fe80::7", true),
                     nic("enP1s0", "fd00::7", true), nic("enP1s0", "10.0.0.7", true)};
     error_code ec;
-    CHECK(choose_interface(all, "", AF_INET, ec).host() == "10.0.0.7");
-    CHECK(choose_interface(all, "", AF_INET6, ec).host() == "fd00::7");
-    CHECK(choose_interface(all, "IB0", AF_INET6, ec).host() == "10.1.0.7");
-    CHECK(choose_interface(all, "127.0.0.1", AF_INET, ec).host() == "127.0.0.1");
+    CHECK(choose_interface(all, "", AF_INET, ec).to_string() == "10.0.0.7");
+    CHECK(choose_interface(all, "", AF_INET6, ec).to_string() == "fd00::7");
+    CHECK(choose_interface(all, "IB0", AF_INET6, ec).to_string() == "10.1.0.7");
+    CHECK(choose_interface(all, "127.0.0.1", AF_INET, ec).to_string() == "127.0.0.1");
     all.resize(3);
-    CHECK(choose_interface(all, "", AF_INET, ec).host() == "10.1.0.7");
+    CHECK(choose_interface(all, "", AF_INET, ec).to_string() == "10.1.0.7");
     CHECK_FALSE(ec);
     choose_interface(all, "eth9", AF_INET, ec);
     CHECK((ec == error::invalid_setting));
@@ -120,7 +119,7 @@ TEST_CASE("a wildcard listener advertises the interface that others can best rea
 
 TEST_CASE("the routing table gives the local address towards a host") {
     error_code ec;
-    CHECK(local_address_towards("127.0.0.5", ec).text() == "127.0.0.1:0");
+    CHECK(local_address_towards("127.0.0.5", ec).to_string() == "127.0.0.1");
     CHECK(numeric_listen_address("tcp://two.test:7", ec) == "tcp://127.0.0.2:7");
     CHECK_FALSE(ec);
     local_address_towards("nobody.test", ec);
@@ -131,8 +130,10 @@ TEST_CASE("a message's bytes are as the manual lays them out") {
     const std::array<unsigned char, 36> expected{
         'M', 'L', 'R', 'C',  wire_version, 0,    36,   0, 5, 2, 1, 0, 0, 0, 0, 0, 0, 4,
         3,   0,   0,   0xfe, 0xff,         0xff, 0xff, 8, 7, 0, 0, 0, 0, 0, 0, 3, 1, 6};
-    const bytes actual = encode(
-        choice{{0x102, 0x304, -2, 0x708}, transport::tcp, setback::other_host, setback::too_slow});
+    const bytes actual = encode(choice{{0x102, 0x304, -2, 0x708},
+                                       transport::tcp,
+                                       fallback_reason::other_host,
+                                       fallback_reason::too_slow});
     CHECK(std::ranges::equal(actual, std::as_bytes(std::span(expected))));
 }
 

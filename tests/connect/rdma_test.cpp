@@ -30,6 +30,14 @@ TEST_CASE_METHOD(rig, "an rdma address connects through rdma_cm alone") {
     CHECK((try_connect(address) == error::connection_failed));
 }
 
+TEST_CASE_METHOD(rig, "a connect that rdma_cm rejects can wait for a listener") {
+    const std::string address = listen("rdma://:0");
+    listener.reset();
+    client.limits.wait_for_listener = true;
+    client.limits.connect_timeout = std::chrono::seconds(5);
+    CHECK(refused(address, error::connection_failed, "nobody listened there for 5 s"));
+}
+
 TEST_CASE_METHOD(rig, "a wrong key is refused over rdma_cm, and the next client gets in") {
     server.limits.key = "sesame";
     const std::string address = listen("rdma://:0");

@@ -51,6 +51,8 @@ std::string next_word(detail::link& over) {
 bool hosts_apart = false;
 bool out_of_descriptors = false;
 std::atomic<bool> name_service_stalled = false;
+std::atomic<int> slow_lookups = 0;
+int calls_made = 0;
 
 bool contains(std::string_view text, std::string_view words) {
     return text.find(words) != std::string_view::npos;
@@ -113,12 +115,14 @@ std::string rig::listen(std::string_view address) {
 error_code rig::try_connect(std::string_view address) {
     std::optional<error_code> result;
     std::unique_ptr<detail::connector_task> task;
-    task = client.connector->connect(address, client.limits.key, client_greeting,
-                                     [&](const error_code& ec, detail::established peer) {
-                                         task.reset();
-                                         result = ec;
-                                         connected = std::move(peer);
-                                     });
+    task = client.connector->connect(
+        address, client.limits.key, client_greeting,
+        [&](const error_code& ec, detail::established peer) {
+            task.reset();
+            result = ec;
+            connected = std::move(peer);
+        },
+        client.limits.wait_for_listener);
     CHECK_FALSE(result);
     run_until([&] { return result.has_value(); });
     return result.value_or(error_code());
@@ -174,6 +178,7 @@ int __wrap_accept4(int socket, sockaddr* peer, socklen_t* size, int flags) {
 }
 
 int __wrap_connect(int socket, const sockaddr* address, socklen_t size) {
+    ++millrace::test::calls_made;
     if (millrace::test::hosts_apart && address->sa_family == AF_UNIX) {
         errno = ECONNREFUSED;
         return -1;
@@ -188,6 +193,7 @@ int __wrap_getaddrinfo(const char* host, const char* service, const addrinfo* hi
         return __real_getaddrinfo(host, service, hints, found);
     }
     if (name == "slow.test") {
+        ++millrace::test::slow_lookups;
         millrace::test::name_service_stalled.wait(true);
         return __real_getaddrinfo("127.0.0.1", service, hints, found);
     }

@@ -16,6 +16,10 @@ extern bool out_of_descriptors;
 /// `slow.test` resolves once this is false. `two.test` is 127.0.0.2 and 127.0.0.1, and no other
 /// name under `.test` exists.
 extern std::atomic<bool> name_service_stalled;
+extern std::atomic<int> slow_lookups;
+
+/// Counts the connects made to a socket, or on the simulated fabric.
+extern int calls_made;
 
 /// One context's connector, and what has come of it.
 struct party {

@@ -3,7 +3,9 @@
 #include <map>
 
 #include "base/error.hpp"
-#include "connect/wakeup.hpp"
+#include "connect/coroutine.hpp"
+#include "host/ip_endpoint.hpp"
+#include "rig.hpp"
 #include "transport/tcp/tcp.hpp"
 #include "transport/verbs/rdma.hpp"
 
@@ -17,8 +19,8 @@ using test::simulated_fabric;
 
 std::map<std::uint16_t, rdma_network::on_accepted> listeners;
 
-ip_address port_address(std::uint16_t port) {
-    return ip_address::numeric("127.0.0.9", port).value_or(ip_address());
+sockaddr_storage port_address(std::uint16_t port) {
+    return to_sockaddr({boost::asio::ip::make_address("127.0.0.9"), port});
 }
 
 /// A TCP link that says it is RDMA.
@@ -54,39 +56,47 @@ private:
 };
 
 struct activity final : rdma_activity {
-    activity(boost::asio::io_context& io, std::uint16_t bound) : port(bound), later(io) {}
+    explicit activity(std::uint16_t bound) : port(bound) {}
     activity(const activity&) = delete;
     activity& operator=(const activity&) = delete;
     ~activity() override { listeners.erase(port); }
 
-    [[nodiscard]] sockaddr_storage local_address() const override {
-        return port_address(port).storage();
-    }
+    [[nodiscard]] sockaddr_storage local_address() const override { return port_address(port); }
+
+    [[nodiscard]] bool refused() const override { return nobody_listens; }
 
     std::uint16_t port;
-    wakeup later;
+    bool nobody_listens = false;
+    coroutine later;
 };
 
 class simulated_network final : public rdma_network {
 public:
     explicit simulated_network(boost::asio::io_context& io) : io_(io) {}
 
-    std::vector<sockaddr_storage> addresses() override { return {port_address(0).storage()}; }
+    std::vector<sockaddr_storage> addresses() override { return {port_address(0)}; }
 
-    std::unique_ptr<rdma_activity> listen(const sockaddr_storage& /*address*/, std::string /*key*/,
+    std::unique_ptr<rdma_activity> listen(const sockaddr_storage& address, std::string /*key*/,
                                           on_accepted accepted, error_code& ec) override {
         static std::uint16_t last_port = 0;
-        listeners[++last_port] = std::move(accepted);
+        const std::uint16_t wanted = to_endpoint(address).port();
+        const std::uint16_t port = wanted == 0 ? ++last_port : wanted;
+        listeners[port] = std::move(accepted);
         ec.clear();
-        return std::make_unique<activity>(io_, last_port);
+        return std::make_unique<activity>(port);
     }
 
     std::unique_ptr<rdma_activity> connect(const sockaddr_storage& address, std::string /*key*/,
                                            on_connected connected) override {
-        auto attempt = std::make_unique<activity>(io_, 0);
+        auto attempt = std::make_unique<activity>(0);
+        ++test::calls_made;
         if (simulated_fabric != fabric::hanging) {
-            attempt->later.soon(
-                [this, address, connected] { complete(ip_address(address).port(), connected); });
+            attempt->later = reschedule(io_);
+            attempt->later.then([this, &self = *attempt, port = to_endpoint(address).port(),
+                                 connected](const error_code&) {
+                self.nobody_listens = !listeners.contains(port);
+                complete(port, connected);
+            });
         }
         return attempt;
     }
@@ -102,7 +112,7 @@ private:
         if (simulated_fabric == fabric::mute) {
             unanswered_.reset(ends[0]);
         } else {
-            listeners[port](std::make_unique<simulated_link>(ends[0]), port_address(1).storage());
+            listeners[port](std::make_unique<simulated_link>(ends[0]), port_address(1));
         }
         connected({}, std::make_unique<simulated_link>(ends[1]));
     }

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <thread>
 
-#include "connect/sockets.hpp"
+#include "base/unforked_fd.hpp"
 #include "rig/rig.hpp"
 
 namespace millrace::test {
@@ -31,15 +31,27 @@ inline detail::unique_fd raw_connection(const listener& door) {
 class slow_relay {
 public:
     explicit slow_relay(const listener& door)
-        : port_(detail::listen_tcp(*detail::ip_address::numeric("127.0.0.1", 0)).socket),
+        : port_(listen_on_loopback(where_)),
           onward_(raw_connection(door)),
           thread_([this](const std::stop_token& stop) { relay(stop); }) {}
 
     [[nodiscard]] std::string address() const {
-        return detail::ip_address::of_socket(port_.get()).text();
+        return "127.0.0.1:" + std::to_string(ntohs(where_.sin_port));
     }
 
 private:
+    static detail::unique_fd listen_on_loopback(sockaddr_in& where) {
+        where.sin_family = AF_INET;
+        where.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+        auto* const address = reinterpret_cast<sockaddr*>(&where);
+        socklen_t size = sizeof where;
+        detail::unique_fd made(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+        demand(::bind(made.get(), address, size) == 0 && ::listen(made.get(), 1) == 0 &&
+                   ::getsockname(made.get(), address, &size) == 0,
+               "cannot open the relay's port");
+        return made;
+    }
+
     void relay(const std::stop_token& stop) {
         detail::unique_fd client;
         for (; !stop.stop_requested(); std::this_thread::sleep_for(10ms)) {
@@ -60,6 +72,7 @@ private:
                        : got < 0 && errno == EAGAIN;
     }
 
+    sockaddr_in where_{};
     detail::unforked_fd port_;
     detail::unique_fd onward_;
     std::jthread thread_;

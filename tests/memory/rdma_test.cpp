@@ -7,7 +7,7 @@
 #include <millrace/context.hpp>
 
 #include "cache_rig.hpp"
-#include "memory/proc_file.hpp"
+#include "host/proc_file.hpp"
 #include "page_changes.hpp"
 
 namespace millrace::test {

@@ -1,16 +1,14 @@
 #include "tools/info/survey.hpp"
 
-#include <ifaddrs.h>
-#include <netdb.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <memory>
 
 #include "base/text.hpp"
+#include "host/interfaces.hpp"
 #include "memory/pin_budget.hpp"
 #include "memory/userfault.hpp"
 #include "tools/info/gpu_runtime.hpp"
@@ -24,19 +22,11 @@ namespace {
 
 /// Leaves out link-local IPv6 addresses, as the RDMA link does.
 std::vector<std::string> addresses_of(const std::string& interface) {
-    ifaddrs* first = nullptr;
-    if (getifaddrs(&first) != 0) {
-        return {};
-    }
-    const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+    error_code ignored;
     std::vector<std::string> addresses;
-    for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-        std::array<char, NI_MAXHOST> text{};
-        if (each->ifa_addr != nullptr && each->ifa_name == interface &&
-            getnameinfo(each->ifa_addr, sizeof(sockaddr_in6), text.data(), text.size(), nullptr, 0,
-                        NI_NUMERICHOST) == 0 &&
-            !std::string_view(text.data()).starts_with("fe80:")) {
-            addresses.emplace_back(text.data());
+    for (const detail::interface_address& each : detail::list_interfaces(ignored)) {
+        if (each.name == interface && !each.needs_scope()) {
+            addresses.push_back(each.address.to_string());
         }
     }
     return addresses;

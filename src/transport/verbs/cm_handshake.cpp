@@ -103,6 +103,7 @@ error_code cm_handshake::on_event(const cm_event& event) {
     if (event.type == RDMA_CM_EVENT_TIMEWAIT_EXIT || event.type == RDMA_CM_EVENT_ADDR_CHANGE) {
         return {};
     }
+    refused_ = event.type == RDMA_CM_EVENT_REJECTED && !decode_refusal(event.private_data);
     return explain_event(event);
 }
 

@@ -32,6 +32,9 @@ public:
     [[nodiscard]] bool over() const noexcept { return state_ >= state::established; }
     [[nodiscard]] const error_code& failure() const noexcept { return failure_; }
 
+    /// Whether it was rejected without a listener's reason.
+    [[nodiscard]] bool refused() const noexcept { return refused_; }
+
     /// Until it is `over`.
     [[nodiscard]] int descriptor() const noexcept { return pair_->cm_descriptor(); }
     [[nodiscard]] int data_descriptor() const noexcept { return pair_->cq_descriptor(); }
@@ -69,6 +72,7 @@ private:
     sockaddr_storage peer_;
     link_terms peer_terms_;
     error_code failure_;
+    bool refused_ = false;
     std::unique_ptr<queue_pair> pair_ = std::make_unique<queue_pair>();
 };
 

@@ -103,6 +103,7 @@ public:
     }
 
     [[nodiscard]] sockaddr_storage local_address() const override { return {}; }
+    [[nodiscard]] bool refused() const override { return handshake_.refused(); }
 
 private:
     void on_ready() {

@@ -26,6 +26,9 @@ public:
 
     /// For a listener, the address with the port that was bound.
     [[nodiscard]] virtual sockaddr_storage local_address() const = 0;
+
+    /// For a connect that has failed, whether that is because nobody listens.
+    [[nodiscard]] virtual bool refused() const { return false; }
 };
 
 /// Makes one context's verbs links. Everything here happens on the thread that runs the

@@ -9,7 +9,7 @@ target_link_libraries(millrace_test_verbs_common PRIVATE millrace_test_main)
 
 millrace_add_test_program(verbs
   SOURCES kernel_test.cpp
-  LAYERS base memory verbs
+  LAYERS base host memory verbs
   LIBRARIES millrace_test_verbs_common millrace_test_peermem)
 millrace_add_test(verbs COMMAND test_verbs GUEST --memlock 256M)
 
@@ -22,7 +22,7 @@ target_link_libraries(millrace_test_strict_verbs PUBLIC millrace_test_memory)
 # The layer's bare objects bring no library, so a call that the double lacks does not link.
 millrace_add_test_program(verbs_strict
   SOURCES strict_test.cpp $<TARGET_OBJECTS:millrace_verbs>
-  LAYERS base memory
+  LAYERS base host memory
   LIBRARIES millrace_test_verbs_common millrace_test_strict_verbs PkgConfig::millrace_sodium)
 millrace_add_test(verbs_strict COMMAND test_verbs_strict)
 millrace_add_test(verbs_strict_iwarp

@@ -1,4 +1,4 @@
-#include "connect/setbacks.hpp"
+#include "connect/fallback_reason.hpp"
 
 #include "base/text.hpp"
 
@@ -11,8 +11,8 @@ std::string_view title_of(transport kind) noexcept {
     return kind == transport::rdma ? "RDMA" : "TCP";
 }
 
-std::string_view describe(handshake::setback why) noexcept {
-    using enum handshake::setback;
+std::string_view describe(handshake::fallback_reason why) noexcept {
+    using enum handshake::fallback_reason;
     switch (why) {
         case other_host:
             return "the peer is on another host or in another network namespace";
@@ -31,9 +31,9 @@ std::string_view describe(handshake::setback why) noexcept {
     return "setting it up failed";
 }
 
-void note_setback(fallback_log& fallbacks, transport faster, handshake::setback why,
-                  std::string_view particulars) {
-    if (why != handshake::setback::none) {
+void note_fallback(fallback_log& fallbacks, transport faster, handshake::fallback_reason why,
+                   std::string_view particulars) {
+    if (why != handshake::fallback_reason::none) {
         fallbacks.note(
             concat("a connection does not use ", title_of(faster), " because ", describe(why)),
             particulars);

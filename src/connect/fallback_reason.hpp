@@ -12,10 +12,10 @@ namespace millrace::detail {
 /// `shared memory`, `RDMA`, `TCP`.
 std::string_view title_of(transport kind) noexcept;
 
-std::string_view describe(handshake::setback why) noexcept;
+std::string_view describe(handshake::fallback_reason why) noexcept;
 
 /// Counts that a finished connection passed over `faster`, unless `why` is `none`.
-void note_setback(fallback_log& fallbacks, transport faster, handshake::setback why,
-                  std::string_view particulars = {});
+void note_fallback(fallback_log& fallbacks, transport faster, handshake::fallback_reason why,
+                   std::string_view particulars = {});
 
 }  // namespace millrace::detail

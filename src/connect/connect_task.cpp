@@ -1,0 +1,330 @@
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "connect/dial.hpp"
+#include "connect/fallback_reason.hpp"
+#include "connect/handshake.hpp"
+#include "connect/unforked_socket.hpp"
+#include "transport/shm/shm.hpp"
+
+namespace millrace::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using handshake::fallback_reason;
+using connecting_state = handshake::connecting_side::state;
+
+// How long a transport may take while a slower one is left to try. A fabric that drops RDMA packets
+// is common, whereas shared memory is slow only on an overloaded host.
+constexpr std::chrono::milliseconds shm_patience = 10s;
+constexpr std::chrono::milliseconds rdma_patience = 5s;
+
+// Between calls on a listener that is busy, or is not there yet.
+constexpr std::chrono::milliseconds first_pause = 50ms;
+constexpr std::chrono::milliseconds longest_pause = 800ms;
+
+/// One connect: dial, prove the key, then try the offered transports from the best down.
+///
+/// A faster transport needs a second connection. It counts only once it has been chosen and
+/// accepted on the first, so the two sides agree however late an abandoned attempt completes.
+class connect_task final : public connector_task {
+public:
+    connect_task(connector& owner, std::string_view address, std::string key, const greeting& own,
+                 connector::on_connected connected, bool wait_for_listener)
+        : owner_(owner),
+          address_(trim(address)),
+          key_(std::move(key)),
+          own_(own),
+          wait_for_listener_(wait_for_listener),
+          side_(key_),
+          work_(run()) {
+        if (work_.await_ready()) {
+            throw std::bad_alloc();  // Nothing else ends it before it has started.
+        }
+        work_.then([this, connected = std::move(connected)](const error_code& ec) {
+            connected(ec, std::move(result_));
+        });
+    }
+
+    [[nodiscard]] std::string address() const override { return address_; }
+
+private:
+    /// The most telling thing that has been heard of the listener.
+    enum class heard : std::uint8_t { nothing, refused, answered, busy };
+
+    /// One transport's link, or why there is none.
+    struct attempt {
+        std::unique_ptr<link> carrier;
+        fallback_reason why = fallback_reason::none;
+        error_code cause;
+
+        [[nodiscard]] std::string particulars() const { return cause ? cause.message() : ""; }
+    };
+
+    coroutine run() {
+        error_code ec = co_await reschedule(owner_.io());
+        if (!ec) {
+            target_ = parse_address(address_, ec);
+            forced_ = owner_.forced_by(target_, ec);
+        }
+        if (!ec && target_.port == 0) {
+            ec = make_error(error::invalid_address, "cannot connect to ", address_,
+                            ": port 0 is only for listening; use the listener's address()");
+        }
+        if (!ec) {
+            ec =
+                co_await with_timeout(owner_.io(), owner_.limits().connect_timeout, keep_calling());
+        }
+        co_return ec == timed_out() ? explain_timeout() : ec;
+    }
+
+    coroutine keep_calling() {
+        for (auto pause = first_pause;; pause = std::min(2 * pause, longest_pause)) {
+            dialled first;
+            side_ = handshake::connecting_side(key_);
+            error_code ec = co_await dial(owner_, target_, key_, first);
+            if (!ec) {
+                heard_ = std::max(heard_, heard::answered);
+                ec = co_await shake_hands(first);
+            }
+            if (side_.current() == connecting_state::turned_away) {
+                heard_ = heard::busy;
+            } else if (first.refused && wait_for_listener_) {
+                heard_ = heard::refused;
+            } else {
+                co_return ec;
+            }
+            first.stream.reset();
+            co_await sleep_for(owner_.io(), pause);
+        }
+    }
+
+    coroutine shake_hands(dialled& first) {
+        first.stream->send(side_.first_message());
+        while (side_.current() != connecting_state::choosing) {
+            const error_code ec = co_await take_message(*first.stream);
+            if (ec) {
+                co_return ec;
+            }
+        }
+        const transport theirs = side_.offered().forced;
+        const transport only = theirs == transport::automatic ? forced_ : theirs;
+        if (forced_ != transport::automatic && forced_ != only) {
+            co_return failure(
+                error::no_transport,
+                make_error(error::no_transport, "this side allows only ", title_of(forced_),
+                           " and the listener only ", title_of(theirs)));
+        }
+        shm_ = {};
+        rdma_ = {};
+        for (trying_ = only == transport::automatic ? transport::shm : only;;
+             trying_ = trying_ == transport::shm ? transport::rdma : transport::tcp) {
+            const bool last_resort = trying_ == only || trying_ == transport::tcp;
+            attempt tried;
+            const error_code ec = co_await try_transport(*first.stream, last_resort, tried);
+            if (ec) {
+                co_return ec;
+            }
+            if (tried.why == fallback_reason::none) {
+                co_return finish(first, std::move(tried.carrier));
+            }
+            if (last_resort) {
+                co_return explain_no_transport(tried);
+            }
+            (trying_ == transport::shm ? shm_ : rdma_) = {nullptr, tried.why, tried.cause};
+        }
+    }
+
+    /// Answers the listener's next message. It fails if the handshake cannot go on, or if that
+    /// message declines a choice.
+    coroutine take_message(handshake_stream& first) {
+        handshake::bytes message;
+        const error_code ec = co_await first.receive(message);
+        if (ec) {
+            co_return failure(error::connection_failed, ec);
+        }
+        const handshake::step step = side_.on_message(message);
+        for (const handshake::bytes& reply : step.replies) {
+            first.send(reply);
+        }
+        if (side_.current() == connecting_state::turned_away) {
+            co_return error::connection_failed;
+        }
+        co_return side_.current() == connecting_state::failed
+            ? failure(error::connection_failed, step.failure)
+            : step.failure;
+    }
+
+    /// It fails only if the first connection does. Otherwise `tried` says how it went.
+    coroutine try_transport(handshake_stream& first, bool last_resort, attempt& tried) {
+        error_code ec;
+        if (trying_ != transport::tcp && target_.scheme != transport::rdma) {
+            // Whatever the listener says meanwhile ends the handshake.
+            coroutine second =
+                with_timeout(owner_.io(), last_resort ? 0ms : patience(), open_second(tried));
+            ec = co_await first_of(take_message(first), std::move(second));
+        }
+        if (ec == timed_out()) {
+            tried.why = fallback_reason::too_slow;
+            co_return error_code();
+        }
+        // A listener that has just closed refuses a second connection too. So before the transport
+        // is blamed it is chosen anyway: one that is still there declines, and the other hangs up.
+        const bool in_doubt =
+            last_resort && tried.cause != error::out_of_resources &&
+            (tried.why == fallback_reason::other_host || tried.why == fallback_reason::failed);
+        if (ec || (tried.why != fallback_reason::none && !in_doubt)) {
+            co_return ec;
+        }
+        first.send(side_.choose({own_, trying_, shm_.why, rdma_.why}));
+        ec = co_await take_message(first);
+        const bool declined = side_.current() == connecting_state::choosing;
+        if (declined && !in_doubt) {
+            tried = {nullptr, fallback_reason::failed, ec};
+        }
+        co_return declined ? error_code() : ec;
+    }
+
+    [[nodiscard]] std::chrono::milliseconds patience() const {
+        const auto usual = trying_ == transport::shm ? shm_patience : rdma_patience;
+        const auto limit = owner_.limits().connect_timeout;
+        return limit > 0ms ? std::min(usual, limit / 3) : usual;
+    }
+
+    /// Connects to the offered route and exchanges tickets there.
+    coroutine open_second(attempt& tried) {
+        const handshake::route& way =
+            trying_ == transport::shm ? side_.offered().shm : side_.offered().rdma;
+        dialled second;
+        error_code ec;
+        if (!way.open) {
+            tried = {nullptr, fallback_reason::listener_lacks,
+                     make_error(error::no_transport, way.text)};
+        } else if (trying_ == transport::shm) {
+            second.stream = connect_unix(way.text, tried);
+        } else if (owner_.rdma(ec) == nullptr) {
+            tried = {nullptr, fallback_reason::connector_lacks, ec};
+        } else if (parsed_address offered = parse_address(way.text, ec); !ec) {
+            offered.scheme = transport::rdma;
+            ec = co_await dial(owner_, offered, key_, second);
+        }
+        if (second.stream) {
+            ec = co_await exchange_tickets(*second.stream);
+            tried.carrier = ec ? nullptr : second.stream->into_link(ec);
+        }
+        if (ec && tried.why == fallback_reason::none) {
+            tried = {nullptr, fallback_reason::failed, ec};
+        }
+        co_return error_code();
+    }
+
+    std::unique_ptr<handshake_stream> connect_unix(const std::string& name, attempt& tried) {
+        unforked_socket socket(owner_.io());
+        const error_code ec = socket.connect(name);
+        if (ec == boost::asio::error::connection_refused) {
+            tried.why = fallback_reason::other_host;
+        } else if (ec) {
+            tried.why = fallback_reason::failed;
+            tried.cause =
+                system_failure(error::no_transport, "cannot open a Unix socket", ec.value());
+        } else if (!socket.peer_is_same_user()) {
+            tried.why = fallback_reason::other_user;
+        } else {
+            return make_unix_stream(
+                std::move(socket), [this](unforked_fd chosen, error_code& problem) {
+                    return create_shm_link(std::move(chosen), owner_.fallbacks(), problem);
+                });
+        }
+        return nullptr;
+    }
+
+    coroutine exchange_tickets(handshake_stream& second) {
+        second.send(side_.ticket_for(trying_));
+        handshake::bytes answer;
+        const error_code ec = co_await second.receive(answer);
+        if (!ec && !side_.is_listeners_ticket(trying_, answer)) {
+            co_return make_error(error::no_transport,
+                                 "what answered at the offered address is not the listener");
+        }
+        co_return ec;
+    }
+
+    error_code finish(dialled& first, std::unique_ptr<link> carrier) {
+        error_code ec;
+        if (!carrier) {
+            carrier = first.stream->into_link(ec);
+        }
+        if (ec) {
+            return failure(error::connection_failed, ec);
+        }
+        carrier->watch_host(owner_.limits().peer_timeout, first.stream->into_socket());
+        note_fallback(owner_.fallbacks(), transport::shm, shm_.why, shm_.particulars());
+        note_fallback(owner_.fallbacks(), transport::rdma, rdma_.why, rdma_.particulars());
+        log(log_level::info, "connected to ", address_, " over ", title_of(trying_));
+        result_ = {std::move(carrier), side_.offered().sender, std::move(first.address), own_};
+        return {};
+    }
+
+    [[nodiscard]] error_code explain_no_transport(const attempt& tried) const {
+        const error kind =
+            tried.cause == error::out_of_resources ? error::out_of_resources : error::no_transport;
+        return failure(
+            kind, make_error(kind, "only ", title_of(trying_), " is allowed, but ",
+                             describe(tried.why), tried.cause ? ": " : "", tried.particulars()));
+    }
+
+    [[nodiscard]] error_code explain_timeout() const {
+        std::string stage = "nothing answered within ";
+        if (side_.current() == connecting_state::choosing) {
+            stage = concat(title_of(trying_), " did not connect within ");
+        } else if (heard_ == heard::busy) {
+            stage =
+                "the listener was busy, or had too many connections waiting to be accepted, and "
+                "did not take this one within ";
+        } else if (heard_ == heard::answered) {
+            stage = "the listener did not finish the handshake within ";
+        } else if (heard_ == heard::refused) {
+            stage = "nobody listened there for ";
+        }
+        return make_error(error::connection_failed, "cannot connect to ", address_, ": ", stage,
+                          format_duration(owner_.limits().connect_timeout),
+                          " (MILLRACE_CONNECT_TIMEOUT)");
+    }
+
+    /// Adds the address to `cause`. A key or a version that does not match keeps its own kind.
+    [[nodiscard]] error_code failure(error kind, const error_code& cause) const {
+        for (const error telling :
+             {error::wrong_key, error::version_mismatch, error::protocol_violation}) {
+            kind = cause == telling ? telling : kind;
+        }
+        return make_error(kind, "cannot connect to ", address_, ": ", cause.message());
+    }
+
+    connector& owner_;
+    std::string address_;
+    std::string key_;
+    greeting own_;
+    bool wait_for_listener_;
+    parsed_address target_;
+    transport forced_ = transport::automatic;
+
+    heard heard_ = heard::nothing;
+    handshake::connecting_side side_;
+    transport trying_ = transport::automatic;
+    attempt shm_;  ///< If it was passed over.
+    attempt rdma_;
+    established result_;
+    coroutine work_;
+};
+
+}  // namespace
+
+std::unique_ptr<connector_task> connector::connect(std::string_view address, std::string key,
+                                                   const greeting& own, on_connected connected,
+                                                   bool wait_for_listener) {
+    return std::make_unique<connect_task>(*this, address, std::move(key), own, std::move(connected),
+                                          wait_for_listener);
+}
+
+}  // namespace millrace::detail

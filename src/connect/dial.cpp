@@ -1,0 +1,155 @@
+#include "connect/dial.hpp"
+
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
+#include <thread>
+
+#include "base/blocked_signals.hpp"
+#include "base/error.hpp"
+#include "connect/interfaces.hpp"
+#include "connect/oneshot.hpp"
+#include "connect/unforked_socket.hpp"
+
+namespace millrace::detail {
+namespace {
+
+namespace asio = boost::asio;
+
+/// Resolves a name on a thread that nobody waits for. Asio's `async_resolve` would queue every name
+/// behind a slow one, and have the `io_context`'s destructor wait for that too.
+class name_lookup {
+public:
+    explicit name_lookup(asio::io_context& io) { shared_->waiting.emplace(io.get_executor()); }
+    name_lookup(const name_lookup&) = delete;
+    name_lookup& operator=(const name_lookup&) = delete;
+
+    ~name_lookup() {
+        const std::scoped_lock lock(shared_->mutex);
+        shared_->waiting.reset();
+    }
+
+    coroutine run(const std::string& host, std::uint16_t port, std::vector<ip_endpoint>& found) {
+        const oneshot answered;
+        try {
+            const blocked_signals inherited;
+            std::thread(look_up, shared_, host, port, coroutine::on_end(answered.handler()))
+                .detach();
+        } catch (const std::system_error& failure) {
+            co_return make_error(error::out_of_resources, "cannot start a thread to resolve ", host,
+                                 ": ", failure.code().message());
+        }
+        const error_code ec = co_await answered;
+        found = std::move(shared_->found);
+        co_return ec;
+    }
+
+private:
+    struct state {
+        std::mutex mutex;
+        std::optional<asio::executor_work_guard<asio::io_context::executor_type>> waiting;
+        std::vector<ip_endpoint> found;
+    };
+
+    static void look_up(const std::shared_ptr<state>& shared, const std::string& host,
+                        std::uint16_t port, const coroutine::on_end& answer) noexcept {
+        try {
+            error_code ec;
+            shared->found = resolve(host, port, ec);
+            const std::scoped_lock lock(shared->mutex);
+            if (shared->waiting) {
+                asio::post(shared->waiting->get_executor(), [answer, ec] { answer(ec); });
+            }
+        } catch (const std::exception&) {
+            // Out of memory: the connect ends at its time limit.
+        }
+    }
+
+    std::shared_ptr<state> shared_ = std::make_shared<state>();
+};
+
+coroutine find_addresses(connector& owner, const parsed_address& target,
+                         std::vector<ip_endpoint>& found) {
+    error_code ec;
+    std::string host = target.host.empty() ? "127.0.0.1" : target.host;
+    if (target.scheme == transport::rdma && owner.rdma(ec) != nullptr && target.host.empty()) {
+        const std::vector<sockaddr_storage> own = owner.rdma_addresses(ec);
+        host = ec ? host : to_endpoint(own.front()).address().to_string();
+    }
+    if (ec) {
+        co_return ec;
+    }
+    error_code not_numeric;
+    asio::ip::make_address(host, not_numeric);
+    if (not_numeric) {
+        name_lookup lookup(owner.io());
+        ec = co_await lookup.run(host, target.port, found);
+    } else {
+        found = resolve(host, target.port, ec);
+    }
+    co_return ec;
+}
+
+coroutine dial_tcp(connector& owner, const parsed_address& target, const ip_endpoint& address,
+                   dialled& result) {
+    unforked_socket socket(owner.io());
+    const error_code ec = co_await socket.connect(address);
+    if (!ec) {
+        result.stream = make_tcp_stream(std::move(socket));
+        co_return ec;
+    }
+    const std::string what = concat("cannot connect to ", format_address(target));
+    result.refused = ec == asio::error::connection_refused;
+    co_return result.refused
+        ? make_error(error::connection_failed, what, ": connection refused; nobody listens there")
+        : system_failure(error::connection_failed, what, ec.value());
+}
+
+coroutine dial_rdma(connector& owner, const std::string& key, const ip_endpoint& address,
+                    dialled& result) {
+    const oneshot ended;
+    std::unique_ptr<link> carrier;
+    error_code ec;
+    const auto attempt = owner.rdma(ec)->connect(
+        to_sockaddr(address), key,
+        [&carrier, end = ended.handler()](const error_code& failure, std::unique_ptr<link> made) {
+            carrier = std::move(made);
+            end(failure);
+        });
+    ec = co_await ended;
+    result.refused = attempt->refused();
+    if (!ec) {
+        result.stream = make_link_stream(owner.io(), std::move(carrier));
+    }
+    co_return ec;
+}
+
+}  // namespace
+
+coroutine dial(connector& owner, const parsed_address& target, const std::string& key,
+               dialled& result) {
+    std::vector<ip_endpoint> found;
+    error_code ec = co_await find_addresses(owner, target, found);
+    const std::chrono::milliseconds limit = owner.limits().connect_timeout;
+    error_code refusal;
+    for (auto left = std::ssize(found); const ip_endpoint& address : found) {
+        // An address that drops packets must leave time for the others.
+        const auto whole = limit.count() > 0 ? limit : settings().connect_timeout;
+        const auto share = left > 1 ? whole / left : std::chrono::milliseconds::zero();
+        --left;
+        coroutine attempt = target.scheme == transport::rdma
+                                ? dial_rdma(owner, key, address, result)
+                                : dial_tcp(owner, target, address, result);
+        ec = co_await with_timeout(owner.io(), share, std::move(attempt));
+        if (!ec) {
+            result.address = format_endpoint(address, target.scheme);
+            co_return ec;
+        }
+        refusal = std::exchange(result.refused, false) ? ec : refusal;
+    }
+    // A host that refused is there, which says more than that another of its addresses is not.
+    result.refused = refusal.failed();
+    co_return refusal ? refusal : ec;
+}
+
+}  // namespace millrace::detail

@@ -1,0 +1,1 @@
+millrace_add_layer(host SOURCES interfaces.cpp)
