@@ -7,8 +7,8 @@
 
 #include "base/blocked_signals.hpp"
 #include "base/error.hpp"
+#include "base/oneshot.hpp"
 #include "connect/interfaces.hpp"
-#include "connect/oneshot.hpp"
 #include "connect/unforked_socket.hpp"
 
 namespace millrace::detail {
@@ -107,17 +107,11 @@ coroutine dial_tcp(connector& owner, const parsed_address& target, const ip_endp
 
 coroutine dial_rdma(connector& owner, const std::string& key, const ip_endpoint& address,
                     dialled& result) {
-    const oneshot ended;
     std::unique_ptr<link> carrier;
     error_code ec;
-    const auto attempt = owner.rdma(ec)->connect(
-        to_sockaddr(address), key,
-        [&carrier, end = ended.handler()](const error_code& failure, std::unique_ptr<link> made) {
-            carrier = std::move(made);
-            end(failure);
-        });
-    ec = co_await ended;
-    result.refused = attempt->refused();
+    coroutine connecting =
+        owner.rdma(ec)->connect(to_sockaddr(address), key, carrier, result.refused);
+    ec = co_await connecting;
     if (!ec) {
         result.stream = make_link_stream(owner.io(), std::move(carrier));
     }

@@ -1,13 +1,10 @@
 #include "connect/handshake_stream.hpp"
 
 #include <algorithm>
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
 #include <deque>
-#include <list>
 
 #include "base/error.hpp"
-#include "connect/oneshot.hpp"
+#include "base/oneshot.hpp"
 #include "connect/unforked_socket.hpp"
 #include "transport/tcp/tcp.hpp"
 
@@ -73,47 +70,22 @@ private:
     handshake::bytes arrived_;
 };
 
-/// While it lives, Asio watches the descriptors of a link that has just been armed.
-class armed_link {
-public:
-    explicit armed_link(link& carrier) noexcept : carrier_(carrier) {}
-    armed_link(const armed_link&) = delete;
-    armed_link& operator=(const armed_link&) = delete;
-
-    ~armed_link() {
-        for (descriptor& borrowed : watched_) {
-            borrowed.release();
+/// Sleeps on a link that has just been armed, and disarms it however that ends.
+coroutine sleep_on(asio::io_context& io, link& carrier) {
+    bool signalled = false;
+    const std::unique_ptr<link, std::function<void(link*)>> armed(
+        &carrier, [&signalled](link* asleep) { asleep->disarm(signalled); });
+    const oneshot woken;
+    std::vector<coroutine> waits;
+    for (const link_descriptor& one : carrier.descriptors()) {
+        if (one.fd >= 0) {
+            waits.emplace_back(until_ready(io, one.fd, one.wants_write)).then(woken.handler());
         }
-        carrier_.disarm(signalled_);
     }
-
-    coroutine wait(asio::io_context& io) {
-        const oneshot ready;
-        for (const link_descriptor& one : carrier_.descriptors()) {
-            error_code ec;
-            if (one.fd < 0) {
-                continue;
-            }
-            if (watched_.emplace_back(io).assign(one.fd, ec)) {
-                co_return system_failure(error::out_of_resources, "cannot wait on it", ec.value());
-            }
-            watched_.back().async_wait(descriptor::wait_read, ready.handler());
-            if (one.wants_write) {
-                watched_.back().async_wait(descriptor::wait_write, ready.handler());
-            }
-        }
-        co_await ready;
-        signalled_ = true;
-        co_return error_code();
-    }
-
-private:
-    using descriptor = asio::posix::stream_descriptor;
-
-    link& carrier_;
-    std::list<descriptor> watched_;
-    bool signalled_ = false;
-};
+    const error_code ec = co_await woken;
+    signalled = true;
+    co_return ec;
+}
 
 class link_stream final : public handshake_stream, private link_handler {
 public:
@@ -160,8 +132,7 @@ private:
                 co_return failure_;
             }
             if (!ec && !active && carrier_->arm()) {
-                armed_link armed(*carrier_);
-                ec = co_await armed.wait(io_);
+                ec = co_await sleep_on(io_, *carrier_);
             }
             if (ec) {
                 on_link_down(ec);

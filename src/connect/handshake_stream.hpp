@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "connect/coroutine.hpp"
+#include "base/coroutine.hpp"
 #include "connect/messages.hpp"
 #include "transport/link.hpp"
 

@@ -171,8 +171,9 @@ private:
 
     ip_endpoint listen_rdma(const ip_endpoint& address, error_code& ec,
                             rdma_network::on_accepted accepted) {
-        rdma_ = owner_.rdma(ec)->listen(to_sockaddr(address), key_, std::move(accepted), ec);
-        return ec ? address : to_endpoint(rdma_->local_address());
+        sockaddr_storage bound = to_sockaddr(address);
+        accepting_rdma_ = owner_.rdma(ec)->listen(bound, key_, std::move(accepted), ec);
+        return to_endpoint(bound);
     }
 
     coroutine keep_accepting(unforked_socket& port) {
@@ -237,7 +238,7 @@ private:
     unforked_socket unix_;
     coroutine accepting_tcp_;
     coroutine accepting_unix_;
-    std::unique_ptr<rdma_activity> rdma_;
+    coroutine accepting_rdma_;
     bool warned_ = false;
 };
 

@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <limits>
 
-#include "connect/oneshot.hpp"
+#include "base/oneshot.hpp"
 #include "transport/keepalive.hpp"
 
 namespace millrace::detail {

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
+#include "base/coroutine.hpp"
 #include "base/unforked_fd.hpp"
-#include "connect/coroutine.hpp"
 #include "host/ip_endpoint.hpp"
 
 namespace millrace::detail {

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/error.hpp"
-#include "connect/coroutine.hpp"
+#include "base/oneshot.hpp"
 #include "host/ip_endpoint.hpp"
 #include "rig.hpp"
 #include "transport/tcp/tcp.hpp"
@@ -55,20 +55,14 @@ private:
     int polls_until_room_ = 0;
 };
 
-struct activity final : rdma_activity {
-    explicit activity(std::uint16_t bound) : port(bound) {}
-    activity(const activity&) = delete;
-    activity& operator=(const activity&) = delete;
-    ~activity() override { listeners.erase(port); }
-
-    [[nodiscard]] sockaddr_storage local_address() const override { return port_address(port); }
-
-    [[nodiscard]] bool refused() const override { return nobody_listens; }
-
-    std::uint16_t port;
-    bool nobody_listens = false;
-    coroutine later;
-};
+/// Holds a port until it is destroyed.
+coroutine occupy(std::uint16_t port, rdma_network::on_accepted accepted) {
+    listeners[port] = std::move(accepted);
+    const std::unique_ptr<std::uint16_t, void (*)(std::uint16_t*)> held(
+        &port, [](std::uint16_t* freed) { listeners.erase(*freed); });
+    const oneshot never;
+    co_return co_await never;
+}
 
 class simulated_network final : public rdma_network {
 public:
@@ -76,47 +70,40 @@ public:
 
     std::vector<sockaddr_storage> addresses() override { return {port_address(0)}; }
 
-    std::unique_ptr<rdma_activity> listen(const sockaddr_storage& address, std::string /*key*/,
-                                          on_accepted accepted, error_code& ec) override {
+    coroutine listen(sockaddr_storage& address, std::string /*key*/, on_accepted accepted,
+                     error_code& ec) override {
         static std::uint16_t last_port = 0;
         const std::uint16_t wanted = to_endpoint(address).port();
-        const std::uint16_t port = wanted == 0 ? ++last_port : wanted;
-        listeners[port] = std::move(accepted);
+        address = port_address(wanted == 0 ? ++last_port : wanted);
         ec.clear();
-        return std::make_unique<activity>(port);
+        return occupy(to_endpoint(address).port(), std::move(accepted));
     }
 
-    std::unique_ptr<rdma_activity> connect(const sockaddr_storage& address, std::string /*key*/,
-                                           on_connected connected) override {
-        auto attempt = std::make_unique<activity>(0);
+    coroutine connect(sockaddr_storage address, std::string /*key*/, std::unique_ptr<link>& made,
+                      bool& refused) override {
         ++test::calls_made;
-        if (simulated_fabric != fabric::hanging) {
-            attempt->later = reschedule(io_);
-            attempt->later.then([this, &self = *attempt, port = to_endpoint(address).port(),
-                                 connected](const error_code&) {
-                self.nobody_listens = !listeners.contains(port);
-                complete(port, connected);
-            });
+        if (simulated_fabric == fabric::hanging) {
+            const oneshot never;
+            co_await never;
         }
-        return attempt;
-    }
-
-private:
-    void complete(std::uint16_t port, const on_connected& connected) {
+        co_await reschedule(io_);
+        const std::uint16_t port = to_endpoint(address).port();
+        refused = !listeners.contains(port);
         std::array<int, 2> ends{};
-        if (simulated_fabric == fabric::cannot_pin || !listeners.contains(port) ||
+        if (simulated_fabric == fabric::cannot_pin || refused ||
             socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-            connected(make_error(error::cannot_pin, "raise it with ulimit -l"), nullptr);
-            return;
+            co_return make_error(error::cannot_pin, "raise it with ulimit -l");
         }
         if (simulated_fabric == fabric::mute) {
             unanswered_.reset(ends[0]);
         } else {
             listeners[port](std::make_unique<simulated_link>(ends[0]), port_address(1));
         }
-        connected({}, std::make_unique<simulated_link>(ends[1]));
+        made = std::make_unique<simulated_link>(ends[1]);
+        co_return error_code();
     }
 
+private:
     boost::asio::io_context& io_;
     unique_fd unanswered_;
 };

@@ -1,13 +1,11 @@
 #include "transport/verbs/rdma.hpp"
 
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
-#include <boost/asio/post.hpp>
 #include <list>
 
 #include "base/error.hpp"
 #include "base/forks.hpp"
 #include "base/log.hpp"
+#include "base/oneshot.hpp"
 #include "transport/verbs/addresses.hpp"
 #include "transport/verbs/cm_handshake.hpp"
 #include "transport/verbs/cm_listener.hpp"
@@ -42,164 +40,68 @@ private:
     std::vector<std::shared_ptr<protection_domain>> domains_;
 };
 
-/// Calls back from the `io_context`, unless it has been destroyed first. It borrows the descriptor
-/// that it waits on, and so goes before that is closed.
-class descriptor_watch {
-public:
-    explicit descriptor_watch(asio::io_context& io) : io_(io), descriptor_(io) {}
-    descriptor_watch(const descriptor_watch&) = delete;
-    descriptor_watch& operator=(const descriptor_watch&) = delete;
-    ~descriptor_watch() { let_go(); }
-
-    error_code borrow(int fd) {
-        error_code ec;
-        descriptor_.assign(fd, ec);  // NOLINT(bugprone-unused-return-value): it is `ec` again
-        return ec ? system_failure(error::out_of_resources, "cannot wait on rdma_cm", ec.value())
-                  : ec;
-    }
-
-    void let_go() noexcept { descriptor_.release(); }
-
-    void when_ready(std::function<void()> call) {
-        descriptor_.async_wait(
-            asio::posix::descriptor_base::wait_read,
-            [checked = guard(std::move(call))](const error_code&) { checked(); });
-    }
-
-    void soon(std::function<void()> call) { asio::post(io_, guard(std::move(call))); }
-
-private:
-    std::function<void()> guard(std::function<void()> call) {
-        return [alive = std::weak_ptr(alive_), call = std::move(call)] {
-            if (!alive.expired()) {
-                call();
+coroutine drive_handshake(asio::io_context& io, cm_handshake& handshake, cm_role role) {
+    coroutine early_data;
+    if (role == cm_role::passive && !handshake.over()) {
+        early_data = until_ready(io, handshake.data_descriptor());
+        early_data.then([&handshake](const error_code& failure) {
+            if (!failure) {
+                handshake.on_data();
             }
-        };
+        });
     }
+    error_code ec = co_await reschedule(io);
+    for (handshake.advance(); !ec && !handshake.over(); handshake.advance()) {
+        ec = co_await until_ready(io, handshake.descriptor());
+    }
+    co_return handshake.over() ? handshake.failure() : ec;
+}
 
-    asio::io_context& io_;
-    asio::posix::stream_descriptor descriptor_;
-    std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+struct unfinished_accept {
+    unfinished_accept(std::shared_ptr<domain_source> domains, std::string key,
+                      const cm_event& request)
+        : peer(peer_address_of(*request.id)),
+          handshake(std::move(domains), plan_buffers(), std::move(key), request) {}
+
+    sockaddr_storage peer;
+    cm_handshake handshake;
+    coroutine work;
 };
 
-/// Runs one handshake to its end. `Start` is the peer's address, or its request.
-class connecting final : public rdma_activity {
-public:
-    template <class Start>
-    connecting(asio::io_context& io, std::shared_ptr<domain_source> domains, std::string key,
-               const Start& start, rdma_network::on_connected done)
-        : handshake_(std::move(domains), plan_buffers(), std::move(key), start),
-          done_(std::move(done)),
-          watch_(io),
-          data_watch_(io) {
-        if (!handshake_.over()) {
-            failure_ = watch_.borrow(handshake_.descriptor());
-            if (std::is_same_v<Start, cm_event> &&
-                !data_watch_.borrow(handshake_.data_descriptor())) {
-                data_watch_.when_ready([this] { handshake_.on_data(); });
-            }
+void log_not_accepted(const sockaddr_storage& peer, const error_code& ec) {
+    const bool ours = ec == error::cannot_pin || ec == error::out_of_resources;
+    log(ours ? log_level::warning : log_level::info, "an RDMA connection from ",
+        describe_rdma_address(peer), " was not accepted: ", ec.message());
+}
+
+coroutine accept_requests(asio::io_context& io, std::unique_ptr<cm_listener> listener,
+                          std::shared_ptr<domain_source> domains, std::string key,
+                          rdma_network::on_accepted accepted) {
+    std::list<unfinished_accept> unfinished;
+    oneshot room;
+    for (;;) {
+        if (unfinished.size() >= most_unfinished_accepts) {
+            room = oneshot();
+            co_await room;
         }
-        watch_.soon([this] { on_ready(); });
-    }
-
-    [[nodiscard]] sockaddr_storage local_address() const override { return {}; }
-    [[nodiscard]] bool refused() const override { return handshake_.refused(); }
-
-private:
-    void on_ready() {
-        if (!failure_) {
-            handshake_.advance();
-            if (!handshake_.over()) {
-                watch_.when_ready([this] { on_ready(); });
-                return;
-            }
+        const error_code cannot_wait = co_await until_ready(io, listener->descriptor());
+        if (cannot_wait) {
+            co_return cannot_wait;
         }
-        watch_.let_go();
-        data_watch_.let_go();
-        // The callback may destroy this, so it is given nothing that lives here.
-        const error_code ec = failure_ ? failure_ : handshake_.failure();
-        const auto done = std::move(done_);
-        done(ec, handshake_.take_link());
-    }
-
-    cm_handshake handshake_;
-    rdma_network::on_connected done_;
-    error_code failure_;
-    descriptor_watch watch_;
-    descriptor_watch data_watch_;
-};
-
-class listening final : public rdma_activity {
-public:
-    listening(asio::io_context& io, std::shared_ptr<domain_source> domains, std::string key,
-              rdma_network::on_accepted accepted)
-        : io_(io),
-          domains_(std::move(domains)),
-          key_(std::move(key)),
-          accepted_(std::make_shared<rdma_network::on_accepted>(std::move(accepted))),
-          watch_(io) {}
-
-    error_code open(const sockaddr_storage& address) {
-        error_code ec = listener_.open(address);
-        if (!ec) {
-            ec = watch_.borrow(listener_.descriptor());
-        }
-        if (!ec) {
-            await_requests();
-        }
-        return ec;
-    }
-
-    [[nodiscard]] sockaddr_storage local_address() const override { return listener_.address(); }
-
-private:
-    using accept_list = std::list<std::unique_ptr<connecting>>;
-
-    void await_requests() {
-        if (!awaiting_ && unfinished_.size() < most_unfinished_accepts) {
-            awaiting_ = true;
-            watch_.when_ready([this] { on_ready(); });
+        if (const auto request = listener->next_request()) {
+            const auto place = unfinished.emplace(unfinished.end(), domains, key, *request);
+            place->work = drive_handshake(io, place->handshake, cm_role::passive);
+            // `accepted` is a copy, since it may destroy this frame.
+            place->work.then([&unfinished, &room, place, accepted](const error_code& ec) {
+                const sockaddr_storage peer = place->peer;
+                std::unique_ptr<link> made = place->handshake.take_link();
+                unfinished.erase(place);
+                room.handler()();
+                ec ? log_not_accepted(peer, ec) : accepted(std::move(made), peer);
+            });
         }
     }
-
-    void on_ready() {
-        awaiting_ = false;
-        if (const auto request = listener_.next_request()) {
-            const auto place = unfinished_.emplace(unfinished_.end());
-            *place =
-                std::make_unique<connecting>(io_, domains_, key_, *request,
-                                             [this, place, peer = peer_address_of(*request->id)](
-                                                 const error_code& ec, std::unique_ptr<link> made) {
-                                                 on_finished(place, peer, ec, std::move(made));
-                                             });
-        }
-        await_requests();
-    }
-
-    void on_finished(accept_list::iterator place, const sockaddr_storage& peer,
-                     const error_code& ec, std::unique_ptr<link> made) {
-        unfinished_.erase(place);
-        await_requests();
-        if (ec) {
-            const bool ours = ec == error::cannot_pin || ec == error::out_of_resources;
-            log(ours ? log_level::warning : log_level::info, "an RDMA connection from ",
-                describe_rdma_address(peer), " was not accepted: ", ec.message());
-            return;
-        }
-        // The copy keeps the callback alive should it destroy this.
-        const auto accepted = accepted_;
-        (*accepted)(std::move(made), peer);
-    }
-
-    asio::io_context& io_;
-    std::shared_ptr<domain_source> domains_;
-    std::string key_;
-    std::shared_ptr<rdma_network::on_accepted> accepted_;
-    cm_listener listener_;
-    accept_list unfinished_;
-    bool awaiting_ = false;
-    descriptor_watch watch_;
-};
+}
 
 class verbs_network final : public rdma_network {
 public:
@@ -210,17 +112,31 @@ public:
 
     std::vector<sockaddr_storage> addresses() override { return rdma_addresses(interface_); }
 
-    std::unique_ptr<rdma_activity> listen(const sockaddr_storage& address, std::string key,
-                                          on_accepted accepted, error_code& ec) override {
-        auto made = std::make_unique<listening>(io_, domains_, std::move(key), std::move(accepted));
-        ec = made->open(address);
-        return ec ? nullptr : std::move(made);
+    coroutine listen(sockaddr_storage& address, std::string key, on_accepted accepted,
+                     error_code& ec) override {
+        auto listener = std::make_unique<cm_listener>();
+        ec = listener->open(address);
+        if (ec) {
+            return {};
+        }
+        address = listener->address();
+        coroutine accepting = accept_requests(io_, std::move(listener), domains_, std::move(key),
+                                              std::move(accepted));
+        ec = accepting.await_ready() ? accepting.await_resume() : ec;
+        accepting.then([address](const error_code& why) {
+            log(log_level::error, "rdma://", describe_rdma_address(address),
+                " accepts no more: ", why.message());
+        });
+        return accepting;
     }
 
-    std::unique_ptr<rdma_activity> connect(const sockaddr_storage& address, std::string key,
-                                           on_connected connected) override {
-        return std::make_unique<connecting>(io_, domains_, std::move(key), address,
-                                            std::move(connected));
+    coroutine connect(sockaddr_storage address, std::string key, std::unique_ptr<link>& made,
+                      bool& refused) override {
+        cm_handshake handshake(domains_, plan_buffers(), std::move(key), address);
+        const error_code ec = co_await drive_handshake(io_, handshake, cm_role::active);
+        refused = handshake.refused();
+        made = handshake.take_link();
+        co_return ec;
     }
 
 private:

@@ -281,11 +281,13 @@ TEST_CASE_METHOD(rig, "a connect that is destroyed at any step is never heard of
     REQUIRE_FALSE(listen(address));
     for (int steps = 0; steps < 8; ++steps) {
         bool called = false;
-        auto attempt = client->connect(listener->local_address(), client_key,
-                                       [&](const error_code&, auto) { called = true; });
+        bool refused = false;
+        std::unique_ptr<detail::link> made;
+        coroutine attempt = client->connect(listener->local_address(), client_key, made, refused);
+        attempt.then([&](const error_code&) { called = true; });
         int left = steps;
         run([&] { return called || left-- == 0; });
-        attempt.reset();
+        attempt = {};
         called = false;
         run_ready();
         CHECK_FALSE(called);
@@ -298,8 +300,10 @@ TEST_CASE_METHOD(rig, "a listener's callback may destroy it") {
     link_end a;
     link_end b;
     error_code ec;
-    listener = server->listen(
-        address, server_key,
+    listener = std::make_unique<rdma_listener>();
+    listener->bound = address;
+    listener->accepting = server->listen(
+        listener->bound, server_key,
         [&, kept = std::string(100, 'x')](auto made, const sockaddr_storage& peer) {
             listener.reset();
             CHECK((peer.ss_family == address.ss_family && kept.back() == 'x'));
@@ -315,17 +319,19 @@ TEST_CASE_METHOD(rig, "a listener's callback may destroy it") {
 TEST_CASE_METHOD(rig, "more connects at once than a listener sets up at once all succeed") {
     constexpr std::size_t count = 80;
     REQUIRE_FALSE(listen(address));
-    std::vector<std::unique_ptr<detail::link>> made;
-    std::vector<std::unique_ptr<rdma_activity>> attempts(count);
-    for (auto& attempt : attempts) {
-        attempt = client->connect(listener->local_address(), client_key,
-                                  [&](const error_code& ec, auto each) {
-                                      INFO(ec.message());
-                                      REQUIRE_FALSE(ec);
-                                      made.push_back(std::move(each));
-                                  });
+    std::vector<std::unique_ptr<detail::link>> made(count);
+    std::vector<coroutine> attempts;
+    attempts.reserve(count);
+    bool refused = false;
+    for (auto& each : made) {
+        attempts.push_back(client->connect(listener->local_address(), client_key, each, refused));
     }
-    run([&] { return made.size() == count && accepted.size() == count; });
+    run([&] { return std::ranges::all_of(attempts, &coroutine::await_ready); });
+    for (const coroutine& attempt : attempts) {
+        INFO(attempt.await_resume().message());
+        REQUIRE_FALSE(attempt.await_resume());
+    }
+    run([&] { return accepted.size() == count; });
 }
 
 TEST_CASE_METHOD(rig,

@@ -201,28 +201,29 @@ void rig::run_ready() {
 
 error_code rig::listen(const sockaddr_storage& where) {
     error_code ec;
-    listener = server->listen(
-        where, server_key,
+    listener = std::make_unique<rdma_listener>();
+    listener->bound = where;
+    listener->accepting = server->listen(
+        listener->bound, server_key,
         [this](std::unique_ptr<link> made, const sockaddr_storage& /*peer*/) {
             accepted.push_back(std::move(made));
         },
         ec);
+    if (ec) {
+        listener.reset();
+    }
     return ec;
 }
 
 error_code rig::dial(link_end& active, const sockaddr_storage& where) {
-    std::optional<error_code> result;
-    std::unique_ptr<rdma_activity> attempt;
-    attempt =
-        client->connect(where, client_key, [&](const error_code& ec, std::unique_ptr<link> made) {
-            attempt.reset();
-            result = ec;
-            active.link = std::move(made);
-        });
-    REQUIRE_FALSE(result);
-    run([&] { return result.has_value(); });
-    REQUIRE(static_cast<bool>(active.link) == !*result);
-    return *result;
+    bool refused = false;
+    const coroutine attempt = client->connect(where, client_key, active.link, refused);
+    REQUIRE_FALSE(attempt.await_ready());
+    run([&] { return attempt.await_ready(); });
+    const error_code ec = attempt.await_resume();
+    REQUIRE(static_cast<bool>(active.link) == !ec);
+    CHECK(refused == (ec.message().find("nobody listens") != std::string::npos));
+    return ec;
 }
 
 void rig::connect(link_end& active, link_end& passive) {

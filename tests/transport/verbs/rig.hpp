@@ -62,6 +62,13 @@ detail::read_range whole(link_end& owner, bytes& from, link_end& reader, bytes& 
 /// With a key if STRICT_VERBS_IWARP is set, since iWARP reads nothing without one.
 detail::settings usual_limits();
 
+struct rdma_listener {
+    [[nodiscard]] sockaddr_storage local_address() const { return bound; }
+
+    sockaddr_storage bound{};
+    detail::coroutine accepting;
+};
+
 /// Two contexts' networks on one `io_context`.
 class rig {
 public:
@@ -93,7 +100,7 @@ public:
     std::unique_ptr<boost::asio::io_context> io;
     std::unique_ptr<detail::rdma_network> client;
     std::unique_ptr<detail::rdma_network> server;
-    std::unique_ptr<detail::rdma_activity> listener;
+    std::unique_ptr<rdma_listener> listener;
     std::vector<std::unique_ptr<detail::link>> accepted;
     sockaddr_storage address{};  ///< Of this machine's best RDMA port.
 };

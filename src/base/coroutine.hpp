@@ -72,6 +72,10 @@ coroutine sleep_for(boost::asio::io_context& io, std::chrono::milliseconds delay
 /// Lets the handlers that are queued run first.
 coroutine reschedule(boost::asio::io_context& io);
 
+/// Until `fd` is readable, or writable if that is asked for too. Asio borrows it meanwhile, so it
+/// must stay open, and nothing else may wait on it there.
+coroutine until_ready(boost::asio::io_context& io, int fd, bool or_writable = false);
+
 /// Ends as the first of the two does, and destroys the other.
 coroutine first_of(coroutine one, coroutine other);
 

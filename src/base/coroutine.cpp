@@ -1,12 +1,13 @@
-#include "connect/coroutine.hpp"
+#include "base/coroutine.hpp"
 
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "connect/oneshot.hpp"
+#include "base/oneshot.hpp"
 
 namespace millrace::detail {
 namespace {
@@ -68,6 +69,23 @@ coroutine reschedule(boost::asio::io_context& io) {
     const oneshot turn;
     boost::asio::post(io, turn.handler());
     co_return co_await turn;
+}
+
+coroutine until_ready(boost::asio::io_context& io, int fd, bool or_writable) {
+    using descriptor = boost::asio::posix::stream_descriptor;
+    descriptor watched(io);
+    const std::unique_ptr<descriptor, void (*)(descriptor*)> never_closed(
+        &watched, [](descriptor* borrowed) { borrowed->release(); });
+    if (error_code ec; watched.assign(fd, ec)) {
+        co_return system_failure(error::out_of_resources, "cannot wait on a descriptor",
+                                 ec.value());
+    }
+    const oneshot ready;
+    watched.async_wait(descriptor::wait_read, ready.handler());
+    if (or_writable) {
+        watched.async_wait(descriptor::wait_write, ready.handler());
+    }
+    co_return co_await ready;
 }
 
 coroutine first_of(coroutine one, coroutine other) {
