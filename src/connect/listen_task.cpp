@@ -130,7 +130,7 @@ private:
             return {};
         }
         accepting_tcp_ = keep_accepting(tcp_);
-        const ip_endpoint bound = tcp_.local_endpoint();
+        ip_endpoint bound = tcp_.local_endpoint();
         if (!bound.address().is_unspecified()) {
             return bound;
         }

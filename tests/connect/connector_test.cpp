@@ -64,8 +64,7 @@ struct loopback : rig {
     /// Empty if the peer hangs up instead.
     handshake::bytes next_message(handshake_stream& from) {
         handshake::bytes message;
-        finish(from.receive(message));
-        return message;
+        return finish(from.receive(message)) ? handshake::bytes() : message;
     }
 
     /// Plays the connecting side as far as the offer.
@@ -254,7 +253,7 @@ TEST_CASE_METHOD(loopback, "a server that is not this version of millrace gives 
     coroutine called = raw_port.readable();
     called.then([&, text = reply](const error_code&) {
         ip_endpoint peer;
-        raw_port.accept(served, peer);
+        CHECK_FALSE(raw_port.accept(served, peer));
         served.send(std::as_bytes(std::span(text)));
     });
     CHECK(refused(address, kind, words));
