@@ -1,4 +1,4 @@
-foreach(folder base memory cuda transport/shm transport/tcp transport/self transport/verbs mover
+foreach(folder base host memory cuda transport/shm transport/tcp transport/self transport/verbs mover
                protocol connect progress api group)
   add_subdirectory(${folder})
 endforeach()
