@@ -1,9 +1,9 @@
-/* One benchmark source for every MPI library. It runs on two ranks.
+/* One benchmark source for every MPI library. It runs on two ranks, or `trips` on pairs of them.
  *
  * usage: mpi_bench SECONDS ROW...
  *
  * Each ROW is measured for about SECONDS, checked, and printed as "ROW VALUE". A ROW is
- * KIND:BYTES[:DEPTH], where KIND is one of those in `kinds` below. */
+ * `trips:8` or KIND:BYTES[:DEPTH], where KIND is one of those in `kinds` below. */
 
 #define _GNU_SOURCE
 #include <mpi.h>
@@ -13,11 +13,12 @@
 #include <string.h>
 #include <time.h>
 
-enum { most_depth = 256, chunk_bytes = 1 << 20, reply_tag = 1000 };
+enum { most_depth = 256, chunk_bytes = 1 << 20, reply_tag = 1000, stray_tag = 1001 };
 
 struct row {
     int rank;
     int peer;
+    int source; /* The peer, or MPI_ANY_SOURCE. */
     size_t bytes;
     int depth;
     unsigned char* out;
@@ -32,14 +33,14 @@ static void send_bytes(const struct row* row, size_t offset, size_t bytes, MPI_R
 
 static void receive_bytes(const struct row* row, size_t offset, size_t bytes,
                           MPI_Request* request) {
-    MPI_Irecv(row->in + offset, (int)bytes, MPI_BYTE, row->peer, 0, MPI_COMM_WORLD, request);
+    MPI_Irecv(row->in + offset, (int)bytes, MPI_BYTE, row->source, 0, MPI_COMM_WORLD, request);
 }
 
 static void acknowledge(const struct row* row) {
     if (row->rank == 1) {
         MPI_Send(NULL, 0, MPI_BYTE, 0, reply_tag, MPI_COMM_WORLD);
     } else {
-        MPI_Recv(NULL, 0, MPI_BYTE, 1, reply_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Recv(NULL, 0, MPI_BYTE, row->source, reply_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
 }
 
@@ -50,7 +51,7 @@ static void ping_pong(struct row* row) {
             if (turn == row->rank) {
                 MPI_Send(row->out, (int)row->bytes, MPI_BYTE, row->peer, 0, MPI_COMM_WORLD);
             } else {
-                MPI_Recv(row->in, (int)row->bytes, MPI_BYTE, row->peer, 0, MPI_COMM_WORLD,
+                MPI_Recv(row->in, (int)row->bytes, MPI_BYTE, row->source, 0, MPI_COMM_WORLD,
                          MPI_STATUS_IGNORE);
             }
         }
@@ -120,16 +121,19 @@ static const struct kind {
     enum figure figure;
     int spread;    /* Each message of a window has a place of its own. */
     int allocated; /* By MPI_Alloc_mem. */
+    int app;       /* See `measure_in_an_application`. */
 } kinds[] = {
-    {"latency", ping_pong, half_trip_us, 0, 0},
-    {"sends", ping_pong, round_trip_us, 0, 0},
-    {"isends", ping_pong_windows, round_trip_us, 1, 0},
-    {"rate", stream, million_per_s, 1, 0},
-    {"stream", stream, gb_per_s, 1, 0},
-    {"both", both_ways, both_gb_per_s, 1, 0},
-    {"chunks", chunks, gb_per_s, 0, 0},
-    {"allocated", chunks, gb_per_s, 0, 1},
-    {"overlap", overlap, waited_us, 0, 0},
+    {"latency", ping_pong, half_trip_us, 0, 0, 0},
+    {"app-latency", ping_pong, half_trip_us, 0, 0, 1},
+    {"sends", ping_pong, round_trip_us, 0, 0, 0},
+    {"isends", ping_pong_windows, round_trip_us, 1, 0, 0},
+    {"rate", stream, million_per_s, 1, 0, 0},
+    {"app-rate", stream, million_per_s, 1, 0, 1},
+    {"stream", stream, gb_per_s, 1, 0, 0},
+    {"both", both_ways, both_gb_per_s, 1, 0, 0},
+    {"chunks", chunks, gb_per_s, 0, 0, 0},
+    {"allocated", chunks, gb_per_s, 0, 1, 0},
+    {"overlap", overlap, waited_us, 0, 0, 0},
 };
 
 static void fail(const char* what, const char* name) {
@@ -214,23 +218,91 @@ static void measure(const struct kind* kind, struct row* row, double seconds, co
     }
 }
 
-static void run(const char* name, int rank, double seconds) {
+/* With an unmatched message waiting, a block from MPI_Alloc_mem live, and MPI_ANY_SOURCE. */
+static void measure_in_an_application(const struct kind* kind, struct row* row, double seconds,
+                                      const char* name) {
+    void* block = NULL;
+    MPI_Request stray;
+    int heard = -1;
+    MPI_Alloc_mem(chunk_bytes, MPI_INFO_NULL, (void*)&block);
+    MPI_Isend(&row->rank, 1, MPI_INT, row->peer, stray_tag, MPI_COMM_WORLD, &stray);
+    MPI_Probe(row->peer, stray_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    row->source = MPI_ANY_SOURCE;
+    measure(kind, row, seconds, name);
+    MPI_Recv(&heard, 1, MPI_INT, row->peer, stray_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Wait(&stray, MPI_STATUS_IGNORE);
+    MPI_Free_mem(block);
+    if (heard != row->peer) {
+        fail("the unmatched message was wrong", name);
+    }
+}
+
+/* Round trips between ranks 2n and 2n + 1, each of which carries its number, and the last zero.
+ * They end by the clock: on a busy core, a warm-up says little about how many will fit. */
+static double count_trips(int rank, double end, const char* name) {
+    for (int64_t trip = 1, more = 1;; ++trip) {
+        const int64_t sent = more ? trip : 0;
+        int64_t heard = -1;
+        if (rank % 2 == 0) {
+            MPI_Send(&sent, 1, MPI_INT64_T, rank + 1, 0, MPI_COMM_WORLD);
+            more = MPI_Wtime() < end; /* While the message is on its way. */
+            MPI_Recv(&heard, 1, MPI_INT64_T, rank + 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        } else {
+            MPI_Recv(&heard, 1, MPI_INT64_T, rank - 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Send(&heard, 1, MPI_INT64_T, rank - 1, 0, MPI_COMM_WORLD);
+        }
+        if (heard != sent && (rank % 2 == 0 || heard != 0)) {
+            fail("a wrong number arrived", name);
+        }
+        if (heard == 0) {
+            return (double)trip;
+        }
+    }
+}
+
+/* The mean of every pair's round trips, so that a lost time slice counts. */
+static void measure_trips(int rank, double seconds, const char* name) {
+    double own[2] = {0, 0};
+    double all[2];
+    count_trips(rank, MPI_Wtime() + seconds / 8, name);
+    MPI_Barrier(MPI_COMM_WORLD);
+    const double start = MPI_Wtime();
+    const double trips = count_trips(rank, start + seconds, name);
+    if (rank % 2 == 0) {
+        own[0] = MPI_Wtime() - start;
+        own[1] = trips;
+    }
+    MPI_Allreduce(own, all, 2, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    if (rank == 1) {
+        printf("%s %.6g\n", name, all[0] / all[1] * 1e6);
+    }
+}
+
+static void run(const char* name, int rank, int size, double seconds) {
+    if (strcmp(name, "trips:8") == 0) {
+        measure_trips(rank, seconds, name);
+        return;
+    }
+    if (size != 2) {
+        fail("only trips:8 runs on more than two ranks", name);
+    }
     const size_t length = strcspn(name, ":");
     for (size_t index = 0; name[length] && index < sizeof kinds / sizeof *kinds; ++index) {
         if (strlen(kinds[index].name) == length && memcmp(kinds[index].name, name, length) == 0) {
             char* rest = NULL;
-            struct row row = {.rank = rank, .peer = 1 - rank};
+            struct row row = {.rank = rank, .peer = 1 - rank, .source = 1 - rank};
             row.bytes = strtoul(name + length + 1, &rest, 10);
             row.depth = *rest == ':' ? (int)strtol(rest + 1, &rest, 10) : 1;
             if (*rest || row.bytes == 0 || row.bytes > INT32_MAX || row.depth < 1 ||
                 row.depth > most_depth) {
                 break;
             }
-            measure(&kinds[index], &row, seconds, name);
+            (kinds[index].app ? measure_in_an_application : measure)(&kinds[index], &row, seconds,
+                                                                     name);
             return;
         }
     }
-    fail("a row is KIND:BYTES[:DEPTH]", name);
+    fail("a row is trips:8 or KIND:BYTES[:DEPTH]", name);
 }
 
 int main(int argc, char** argv) {
@@ -239,11 +311,11 @@ int main(int argc, char** argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    if (size != 2 || argc < 3) {
-        fail("SECONDS ROW..., on two ranks", "usage");
+    if (size % 2 != 0 || argc < 3) {
+        fail("SECONDS ROW..., on pairs of ranks", "usage");
     }
     for (int index = 2; index < argc; ++index) {
-        run(argv[index], rank, strtod(argv[1], NULL));
+        run(argv[index], rank, size, strtod(argv[1], NULL));
     }
     MPI_Finalize();
     return 0;

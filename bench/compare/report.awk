@@ -1,4 +1,4 @@
-# Turns lines of "LINK LIBRARY ROUND ROW VALUE" into a Markdown table. The first file names the rows.
+# Turns lines of "SETTING LIBRARY ROUND ROW VALUE" into a Markdown table. The first file names the rows.
 
 function sort(values, count,    i, j, held) {
     for (i = 2; i <= count; ++i) {
@@ -37,6 +37,7 @@ function shown(value) {
 NR == FNR {
     if ($0 !~ /^#/ && split($0, field, "|") == 5) {
         key = order[++count] = field[1] " " field[2]
+        sub(/\+.*/, "", field[1])
         unit[key] = field[3]; target[key] = field[4]; title[key] = field[1] ", " field[5]
     }
     next
@@ -61,8 +62,9 @@ END {
             if (value != "" && (best == "" || sign * value > sign * median_of(key, best))) best = peer
         }
         if (best == "" || median_of(key, "millrace") == "") continue
+        rival = target[key] ~ /of bare/ ? "bare" : best
         for (round = 1; round <= rounds; ++round)
-            ratios[round] = (figure[key, "millrace", round] / figure[key, best, round]) ^ sign
+            ratios[round] = (figure[key, "millrace", round] / figure[key, rival, round]) ^ sign
         ratio = middle(ratios, rounds)
         printf "| %s | %s %s | %s %s | %s | **%s** (%s to %s) | %s%s |\n", title[key],
             shown(median_of(key, "millrace")), unit[key], shown(median_of(key, best)), best,
