@@ -1,13 +1,18 @@
+add_library(millrace_bench_chart STATIC chart.cpp text.cpp)
+millrace_compile_options(millrace_bench_chart)
+target_include_directories(millrace_bench_chart INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+
 # The parts that need no connection, which the unit tests link too.
 add_library(millrace_bench_parts OBJECT
   columns.cpp command_line.cpp json.cpp layout.cpp pattern.cpp plan.cpp plot.cpp printer.cpp
-  quantity.cpp samples.cpp text.cpp)
+  quantity.cpp samples.cpp)
 millrace_compile_options(millrace_bench_parts)
 target_compile_definitions(millrace_bench_parts PRIVATE MILLRACE_BENCH_VERSION="${PROJECT_VERSION}")
 target_include_directories(millrace_bench_parts PRIVATE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(millrace_bench_parts PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(millrace_bench_parts
+  PUBLIC millrace_bench_chart PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 # These are never timed, and optimising their libraries would double the time to build the program.
-set_source_files_properties(columns.cpp command_line.cpp json.cpp plot.cpp
+set_source_files_properties(chart.cpp columns.cpp command_line.cpp json.cpp plot.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(millrace-bench

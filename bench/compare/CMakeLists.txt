@@ -1,8 +1,13 @@
 add_executable(millrace-mpi-bench mpi_bench.c)
 target_link_libraries(millrace-mpi-bench PRIVATE millrace::mpi)
 add_executable(millrace-bare bare.cpp)
+add_executable(millrace-sweep-plot sweep_plot.cpp)
+target_link_libraries(millrace-sweep-plot PRIVATE millrace_bench_chart)
 
-foreach(program millrace-mpi-bench millrace-bare)
+foreach(program millrace-mpi-bench millrace-bare millrace-sweep-plot)
   millrace_compile_options(${program})
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endforeach()
+
+# The comparison builds only what it measures, and may then draw.
+add_dependencies(millrace-mpi-bench millrace-sweep-plot)

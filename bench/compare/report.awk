@@ -1,4 +1,5 @@
 # Turns lines of "SETTING LIBRARY ROUND ROW VALUE" into a Markdown table. The first file names the rows.
+# The file `points` gets the ratios again, for millrace-sweep-plot.
 
 function sort(values, count,    i, j, held) {
     for (i = 2; i <= count; ++i) {
@@ -66,6 +67,8 @@ END {
         for (round = 1; round <= rounds; ++round)
             ratios[round] = (figure[key, "millrace", round] / figure[key, rival, round]) ^ sign
         ratio = middle(ratios, rounds)
+        split(key, field, /[ :]/)
+        print field[1], field[3], ratio, ratios[k], ratios[rounds + 1 - k] >points
         printf "| %s | %s %s | %s %s | %s | **%s** (%s to %s) | %s%s |\n", title[key],
             shown(median_of(key, "millrace")), unit[key], shown(median_of(key, best)), best,
             shown(median_of(key, "bare")), shown(ratio), shown(ratios[k]),

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "chart.hpp"
 #include "expect.hpp"
 #include "plot.hpp"
 #include "printer.hpp"
@@ -81,6 +82,16 @@ TEST_CASE("a plot has a line for each depth, and escapes its text") {
     CHECK(mentions(svg, ">whole message<"));
     CHECK(mentions(svg, "a&#60;b"));
     CHECK(svg.ends_with("</svg>\n"));
+}
+
+TEST_CASE("every word of a chart stays text, and only a line with an interval has a band") {
+    chart plot{"<i>", "<i>", "<i>", "<i>"};
+    plot.add("<i>&", 8, 2);
+    CHECK(!mentions(to_svg(plot), "<i"));
+    CHECK(mentions(to_svg(plot), ">&#60;i&#62;&#38;<"));
+    CHECK(!mentions(to_svg(plot), "<polygon"));
+    plot.line("<i>&").points.push_back({16, 2, 1, 3});
+    CHECK(mentions(to_svg(plot), "<polygon"));
 }
 
 TEST_CASE("a plot of one row, even of empty messages, has finite coordinates") {
