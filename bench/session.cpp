@@ -4,7 +4,7 @@
 #include <boost/system/system_error.hpp>
 #include <iostream>
 
-#include "cores.hpp"
+#include "binding.hpp"
 #include "failure.hpp"
 #include "json.hpp"
 #include "rounds.hpp"

@@ -6,7 +6,7 @@
 #include <functional>
 #include <stdexcept>
 
-#include "cores.hpp"
+#include "binding.hpp"
 #include "gpu.hpp"
 #include "text.hpp"
 

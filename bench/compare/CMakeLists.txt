@@ -1,8 +1,9 @@
 add_executable(millrace-mpi-bench mpi_bench.c)
 target_link_libraries(millrace-mpi-bench PRIVATE millrace::mpi)
 add_executable(millrace-bare bare.cpp)
+target_link_libraries(millrace-bare PRIVATE millrace_bench_common)
 add_executable(millrace-sweep-plot sweep_plot.cpp)
-target_link_libraries(millrace-sweep-plot PRIVATE millrace_bench_chart)
+target_link_libraries(millrace-sweep-plot PRIVATE millrace_bench_common)
 
 foreach(program millrace-mpi-bench millrace-bare millrace-sweep-plot)
   millrace_compile_options(${program})

@@ -6,7 +6,6 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -27,6 +26,8 @@
 #include <string>
 #include <system_error>
 #include <vector>
+
+#include "binding.hpp"
 
 namespace {
 
@@ -94,14 +95,9 @@ struct connected_fork {
     }
 
     void bind_to_core() const {
-        cpu_set_t allowed;
-        sched_getaffinity(0, sizeof allowed, &allowed);
-        for (int core = 0, seen = 0; core < CPU_SETSIZE; ++core) {
-            if (CPU_ISSET(core, &allowed) && seen++ != rank) {
-                CPU_CLR(core, &allowed);
-            }
+        if (const auto cores = millrace::bench::choose_two_cores()) {
+            millrace::bench::bind_this_thread(rank == 0 ? cores->first : cores->second);
         }
-        sched_setaffinity(0, sizeof allowed, &allowed);
     }
 
     int rank = 0;

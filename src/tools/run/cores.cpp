@@ -2,21 +2,21 @@
 
 #include <fstream>
 #include <map>
-
-#include "failure.hpp"
+#include <string>
 
 namespace millrace::run {
 namespace {
 
 int topology(int cpu, const char* property, int otherwise) {
-    std::ifstream file(concat("/sys/devices/system/cpu/cpu", cpu, "/topology/", property));
+    std::ifstream file("/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/" +
+                       property);
     int first = 0;
     return file >> first ? first : otherwise;
 }
 
 }  // namespace
 
-std::vector<cpu_set_t> share_cores(int ranks) {
+std::vector<std::vector<int>> usable_cores() {
     cpu_set_t allowed;
     if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) {
         return {};
@@ -29,12 +29,22 @@ std::vector<cpu_set_t> share_cores(int ranks) {
                 .push_back(cpu);
         }
     }
+    std::vector<std::vector<int>> ordered;
+    ordered.reserve(cores.size());
+    for (auto& [place, cpus] : cores) {
+        ordered.push_back(std::move(cpus));
+    }
+    return ordered;
+}
+
+std::vector<cpu_set_t> share_cores(int ranks) {
+    const auto cores = usable_cores();
     const std::size_t share = cores.size() / ranks;
     std::vector<cpu_set_t> shares(share != 0 ? ranks : 0);
     auto core = cores.begin();
     for (cpu_set_t& own : shares) {
         for (std::size_t taken = 0; taken < share; ++taken, ++core) {
-            for (const int cpu : core->second) {
+            for (const int cpu : *core) {
                 CPU_SET(cpu, &own);
             }
         }

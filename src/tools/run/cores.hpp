@@ -6,8 +6,11 @@
 
 namespace millrace::run {
 
-/// An equal share for each rank of the cores that this process may use, neighbours together, with
-/// all their hardware threads. Empty if there are fewer cores than ranks.
+/// The cores that this process may use, package by package, each as its hardware threads.
+std::vector<std::vector<int>> usable_cores();
+
+/// An equal share of those for each rank, neighbours together. Empty if there are fewer cores than
+/// ranks.
 ///
 /// A rank gets a share rather than one core because its threads, the progress thread among them,
 /// inherit the binding.

@@ -6,7 +6,7 @@
 
 namespace millrace::bench {
 
-/// Two CPUs that this process may use: separate cores of one package where there are such.
+/// Two CPUs that this process may use: neighbouring cores, or else two threads of one.
 std::optional<std::pair<std::size_t, std::size_t>> choose_two_cores();
 
 void bind_this_thread(std::size_t core);
