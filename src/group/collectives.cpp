@@ -4,6 +4,7 @@
 #include <cstring>
 #include <new>
 
+#include "group/bruck.hpp"
 #include "group/collective_call.hpp"
 #include "group/group_state.hpp"
 
@@ -154,18 +155,10 @@ error_code gather(group& in, int root, segment own, segment all) noexcept {
                    std::array<segment, 2>{own, {relay.data(), relayed}});
 }
 
-// Bruck's algorithm: each step doubles the run of parts that a rank has, from its own onwards.
 error_code allgather(group& in, segment own, segment all) noexcept {
-    const int rank = in.rank;
-    const int size = in.size;
-    error_code ec = place_own(in, own, all);
-    for (int have = 1; have < size && !ec; have *= 2) {
-        const int count = std::min(have, size - have);
-        const int from = (rank + have) % size;
-        ec = trade(in, (rank - have + size) % size, places(all, size, rank, count), from,
-                   places(all, size, from, count));
-    }
-    return ec;
+    const auto run_of = [&](int first, int count) { return places(all, in.size, first, count); };
+    const error_code ec = place_own(in, own, all);
+    return ec ? ec : bruck_allgather(in, run_of);
 }
 
 // The tree is rooted at rank 0 whatever `root` is, which keeps the operands in rank order.

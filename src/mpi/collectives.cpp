@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "group/bruck.hpp"
+
 // The collectives that only move data. Whatever datatypes the two ends use, they agree on the
 // number of bytes, so that is what chooses an algorithm. On an intercommunicator they run on the
 // group of both sides, where the ranks of one side have nothing for each other.
@@ -153,7 +155,6 @@ void gather_in_place(const group& in, const std::optional<buffer>& own, void* ba
     all.store();
 }
 
-/// Bruck's algorithm: each step doubles the run of parts that a rank has, from its own onwards.
 void allgather(group& in, const std::optional<buffer>& own, const parts& all) {
     if (own) {
         copy(*own, all[in.rank]);
@@ -167,15 +168,7 @@ void allgather(group& in, const std::optional<buffer>& own, const parts& all) {
         }
         return list;
     };
-    for (int have = 1; have < in.size; have *= 2) {
-        const int count = std::min(have, in.size - have);
-        const int from = (in.rank + have) % in.size;
-        const auto sent = run_of(in.rank, count);
-        const auto room = run_of(from, count);
-        check(in.exchange(
-            std::array<leg, 2>{{{leg::way::receive, from, room},
-                                {leg::way::send, (in.rank - have + in.size) % in.size, sent}}}));
-    }
+    check(bruck_allgather(in, run_of));
     std::ranges::for_each(places, [](const payload& each) { each.store(); });
 }
 
