@@ -3,13 +3,12 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <array>
 #include <cerrno>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
-
-#include "base/text.hpp"
 
 /// What a rank and `millrace-run` say to each other, in lines, over an abstract Unix socket.
 ///
@@ -37,30 +36,34 @@ inline bool send_all(int socket, std::string_view text) noexcept {
     return true;
 }
 
-}  // namespace millrace::detail::job_socket
-
-namespace millrace::detail {
-
-/// `rank 3`, `ranks 1, 3 and 7`, or the first few and a count of the rest.
-inline std::string name_ranks(const std::vector<int>& ranks) {
-    constexpr std::size_t most = 16;
-    std::string text = ranks.size() == 1 ? "rank " : "ranks ";
-    for (std::size_t index = 0; index < ranks.size(); ++index) {
-        if (index == most) {
-            return concat(text, " and ", ranks.size() - most, " more");
+/// What has come from the other end, line by line.
+class line_reader {
+public:
+    /// Takes what `socket` has now. False once the other end has gone, or if a line has no end.
+    bool receive(int socket) {
+        std::array<char, longest_line> chunk{};
+        const ssize_t size = ::recv(socket, chunk.data(), chunk.size(), MSG_DONTWAIT);
+        if (size <= 0) {
+            return size < 0 && errno == EAGAIN;
         }
-        if (index != 0) {
-            text += index + 1 == ranks.size() ? " and " : ", ";
-        }
-        text += std::to_string(ranks[index]);
+        unread_.append(chunk.data(), size);
+        return unread_.size() < longest_line || unread_.find('\n') != std::string::npos;
     }
-    return text;
-}
 
-/// Why a job could not start, in the same words under every launcher.
-inline std::string absence_of(const std::vector<int>& ranks, std::string_view waited) {
-    return concat(name_ranks(ranks), " did not join the job within ", waited,
-                  "; MILLRACE_STARTUP_TIMEOUT sets that limit");
-}
+    std::optional<std::string> next() {
+        const std::size_t end = unread_.find('\n');
+        if (end == std::string::npos) {
+            return std::nullopt;
+        }
+        std::string line = unread_.substr(0, end);
+        unread_.erase(0, end + 1);
+        return line;
+    }
 
-}  // namespace millrace::detail
+private:
+    static constexpr std::size_t longest_line = 4096;
+
+    std::string unread_;
+};
+
+}  // namespace millrace::detail::job_socket

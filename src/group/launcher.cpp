@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "connect/address.hpp"
+#include "group/absence.hpp"
 
 namespace millrace::detail {
 namespace {
@@ -38,6 +39,11 @@ int number_in(const char* name, int least, int most, error_code& ec) {
 time_point startup_deadline(const settings& limits) noexcept {
     const std::chrono::milliseconds limit = limits.startup_timeout;
     return limit.count() != 0 ? core::deadline_after(limit) : never;
+}
+
+error_code too_late(const std::vector<int>& missing, const settings& limits) {
+    return make_error(error::startup_failed,
+                      absence_of(missing, format_duration(limits.startup_timeout)));
 }
 
 std::vector<std::string> launcher::share(const std::string& card, error_code& ec) {

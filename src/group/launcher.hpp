@@ -84,4 +84,7 @@ int number_in(const char* name, int least, int most, error_code& ec);
 /// When ranks that start waiting for each other now give up.
 time_point startup_deadline(const settings& limits) noexcept;
 
+/// The failure when that time has come without these ranks.
+error_code too_late(const std::vector<int>& missing, const settings& limits);
+
 }  // namespace millrace::detail

@@ -6,7 +6,7 @@
 
 #include "base/unforked_fd.hpp"
 #include "connect/ip_address.hpp"
-#include "group/job_socket.hpp"
+#include "group/absence.hpp"
 #include "group/launcher.hpp"
 #include "group/pmix_session.hpp"
 
@@ -156,8 +156,7 @@ private:
             return pmix_.failure("waiting for the other ranks", status);
         }
         return status == PMIX_ERR_TIMEOUT
-                   ? make_error(error::startup_failed,
-                                absence_of(missing, format_duration(limits_.startup_timeout)))
+                   ? too_late(missing, limits_)
                    : pmix_.failure(concat("waiting for ", name_ranks(missing)), status);
     }
 

@@ -8,7 +8,6 @@
 
 #include "connect/address.hpp"
 #include "connect/interfaces.hpp"
-#include "group/job_socket.hpp"
 #include "group/launcher.hpp"
 
 namespace millrace::detail {
@@ -130,7 +129,7 @@ private:
         for (std::vector<int> missing = absent(); !missing.empty() && !ec; missing = absent()) {
             const endpoint arrival = door.accept(until(deadline_), ec);
             if (ec == timed_out()) {
-                return late(missing);
+                return too_late(missing, limits_);
             }
             ec = ec ? ec : admit(arrival);
         }
@@ -145,11 +144,6 @@ private:
             }
         }
         return missing;
-    }
-
-    [[nodiscard]] error_code late(const std::vector<int>& missing) const {
-        return make_error(error::startup_failed,
-                          absence_of(missing, format_duration(limits_.startup_timeout)));
     }
 
     error_code admit(const endpoint& arrival) {
@@ -187,7 +181,7 @@ private:
         for (int each = 1; each < size && !ec; ++each) {
             lines += '\n' + hear(peers_[each], longest_card, until(deadline), ec);
             if (ec) {
-                ec = ec == timed_out() ? late({each}) : lost(each, ec);
+                ec = ec == timed_out() ? too_late({each}, limits_) : lost(each, ec);
             }
         }
         return lines;
@@ -230,7 +224,8 @@ private:
             last = ec == timed_out() ? last : ec;
             std::this_thread::sleep_for(pause);
         }
-        return make_error(error::startup_failed, late({0}).message(), " (", last.message(), ')');
+        return make_error(error::startup_failed, too_late({0}, limits_).message(), " (",
+                          last.message(), ')');
     }
 
     std::string submit(const std::string& card, error_code& ec) {

@@ -78,27 +78,23 @@ private:
     }
 
     std::string read_line(error_code& ec) {
-        while (unread_.find('\n') == std::string::npos) {
-            std::array<char, 4096> chunk{};
-            const ssize_t got = await_input(core::deadline_after(time_to_answer))
-                                    ? ::recv(socket_.get(), chunk.data(), chunk.size(), 0)
-                                    : 0;
-            if (got <= 0) {
+        for (;;) {
+            if (const auto line = lines_.next()) {
+                return *line;
+            }
+            if (!await_input(core::deadline_after(time_to_answer)) ||
+                !lines_.receive(socket_.get())) {
                 ec = make_error(error::startup_failed, "millrace-run did not answer rank ", rank,
                                 ": it has ended, or belongs to another user");
                 return {};
             }
-            unread_.append(chunk.data(), got);
         }
-        std::string line = unread_.substr(0, unread_.find('\n'));
-        unread_.erase(0, line.size() + 1);
-        return line;
     }
 
     const settings& limits_;
     unforked_fd socket_;
     std::atomic<bool> connected_{false};
-    std::string unread_;
+    job_socket::line_reader lines_;
 };
 
 }  // namespace

@@ -3,19 +3,13 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
-#include <array>
 #include <sstream>
 
-#include "group/job_socket.hpp"
+#include "group/absence.hpp"
 
 namespace millrace::run {
-namespace {
 
 namespace job_socket = detail::job_socket;
-
-constexpr std::size_t longest_line = 4096;
-
-}  // namespace
 
 meeting::meeting(int ranks)
     : events_(checked(::epoll_create1(EPOLL_CLOEXEC), "make an epoll set")),
@@ -72,20 +66,15 @@ void meeting::admit() {
 }
 
 bool meeting::hear(visitor& from) {
-    std::array<char, longest_line> chunk{};
-    const ssize_t size = ::recv(from.socket.get(), chunk.data(), chunk.size(), MSG_DONTWAIT);
-    if (size <= 0) {
-        return size < 0 && errno == EAGAIN;
+    if (!from.lines.receive(from.socket.get())) {
+        return false;
     }
-    from.unread.append(chunk.data(), size);
-    for (auto end = from.unread.find('\n'); end != std::string::npos;
-         end = from.unread.find('\n')) {
-        if (!on_line(from, from.unread.substr(0, end))) {
+    while (const auto line = from.lines.next()) {
+        if (!on_line(from, *line)) {
             return false;
         }
-        from.unread.erase(0, end + 1);
     }
-    return from.unread.size() < longest_line;
+    return true;
 }
 
 bool meeting::on_line(visitor& from, const std::string& line) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "failure.hpp"
+#include "group/job_socket.hpp"
 
 namespace millrace::run {
 
@@ -37,7 +38,7 @@ public:
 private:
     struct visitor {
         unique_fd socket;
-        std::string unread;
+        detail::job_socket::line_reader lines;
         int rank = -1;
     };
 
