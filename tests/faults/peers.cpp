@@ -112,6 +112,17 @@ void lose_a_cut_link(const intercom& test) {
     test.say(std::to_string(since_cut.milliseconds()));
 }
 
+/// Runs a case that cuts links in a network of its own, and gives the milliseconds that it says.
+std::string time_to_notice(void (*cutting)(const intercom&)) {
+    peer_process inside(cutting);
+    std::string result = inside.hear();
+    if (result == "unable") {
+        skip_program("this needs nftables and the right to make a network namespace");
+    }
+    CHECK_NOTHROW(inside.join());
+    return result;
+}
+
 }  // namespace
 
 TEST_CASE("a killed peer fails everything that waits on it", "[peers]") {
@@ -273,24 +284,13 @@ TEST_CASE("stopping and resuming both sides kills neither", "[peers]") {
 }
 
 TEST_CASE("a cut link is noticed by senders and receivers", "[.cut]") {
-    peer_process inside(lose_a_cut_link);
-    const std::string result = inside.hear();
-    if (result == "unable") {
-        skip_program("this needs nftables and the right to make a network namespace");
-    }
-    CHECK_NOTHROW(inside.join());
-    report("with a peer timeout of 1 s, a cut link was noticed after ", result, " ms");
+    report("with a peer timeout of 1 s, a cut link was noticed after ",
+           time_to_notice(lose_a_cut_link), " ms");
 }
 
 TEST_CASE("a dead host is noticed by a server that only receives on its context", "[.cut]") {
-    peer_process inside(lose_hosts_unawaited);
-    const std::string result = inside.hear();
-    if (result == "unable") {
-        skip_program("this needs nftables and the right to make a network namespace");
-    }
-    CHECK_NOTHROW(inside.join());
-    report("with a peer timeout of 1 s, hosts that nothing waited on were lost after ", result,
-           " ms");
+    report("with a peer timeout of 1 s, hosts that nothing waited on were lost after ",
+           time_to_notice(lose_hosts_unawaited), " ms");
 }
 
 TEST_CASE("a peer that restarts on the same address can be reached again", "[peers]") {

@@ -33,3 +33,12 @@ static inline void find_place(void) { /* NOLINT(modernize-redundant-void-arg): C
     next = (rank + 1) % size;
     previous = (rank + size - 1) % size;
 }
+
+/* A reduction that shows its order. An element is a run of numbers, as `ints` ints with its ends
+ * first and last. Only neighbours in order can be joined. */
+static inline void join_neighbours(const int* lower, int* higher, int length, int ints) {
+    for (int at = 0; at < ints * length; at += ints) {
+        CHECK(lower[at + ints - 1] + 1 == higher[at]);
+        higher[at] = lower[at];
+    }
+}

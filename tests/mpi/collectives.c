@@ -154,15 +154,9 @@ static void minloc_and_maxloc_prefer_the_lowest_index(void) {
     CHECK(best[0].index == 1 && best[1].index == size - 1);
 }
 
-/* An element is a run of ranks, its ends two ints apart. Only neighbours in order can be joined. */
 static void join(void* lower, void* higher, int* length, MPI_Datatype* type) {
-    const int* left = lower;
-    int* right = higher;
     CHECK(*type == element);
-    for (int at = 0; at < 3 * *length; at += 3) {
-        CHECK(left[at + 2] + 1 == right[at]);
-        right[at] = left[at];
-    }
+    join_neighbours(lower, higher, *length, 3);
 }
 
 static void reductions_combine_in_rank_order(void) {

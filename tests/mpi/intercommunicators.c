@@ -105,15 +105,9 @@ static void data_crosses_to_the_other_side(void) {
     }
 }
 
-/* An element is the ends of a run of numbers. Only neighbours in order can be joined. */
 static void join_runs(void* lower, void* higher, int* length, MPI_Datatype* type) {
-    const int* left = lower;
-    int* right = higher;
     CHECK(*type == MPI_2INT);
-    for (int at = 0; at < 2 * *length; at += 2) {
-        CHECK(left[at + 1] + 1 == right[at]);
-        right[at] = left[at];
-    }
+    join_neighbours(lower, higher, *length, 2);
 }
 
 static void expect_runs(int first, int length) {
