@@ -24,7 +24,7 @@ settings resolve(const options& given) {
 
 core::core(const options& given)
     : limits(resolve(given)),
-      gpu(substituted_device() != nullptr ? substituted_device() : cuda_device()),
+      gpu(cuda_device()),
       cache(limits, gpu, fallbacks, events),
       engine_(limits, gpu, cache, fallbacks, events, events),
       drive(engine_, events),

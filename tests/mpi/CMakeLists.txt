@@ -10,7 +10,7 @@ add_executable(mpi_failures failures.c)
 target_link_libraries(mpi_suite PRIVATE millrace::mpi Threads::Threads)
 target_link_libraries(mpi_failures PRIVATE millrace::mpi)
 
-# The simulated device is put in place through a function that a shared library would hide.
+# The simulated device is put in place by the linker, which cannot reach into a shared library.
 get_property(layers GLOBAL PROPERTY millrace_layers)
 add_executable(mpi_device device.cpp)
 target_include_directories(mpi_device PRIVATE ${PROJECT_SOURCE_DIR}/include/millrace/mpi)

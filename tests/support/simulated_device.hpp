@@ -137,16 +137,14 @@ private:
     std::unique_ptr<state> state_;
 };
 
-/// Has the contexts that are created during its life use `replacement` in place of CUDA.
+/// Has the contexts that are created during its life use `replacement` in place of CUDA. The
+/// linker sends every call of `cuda_device` this way, so the program must link the layers' objects.
 class device_substitution {
 public:
-    explicit device_substitution(detail::device& replacement) noexcept
-        : previous_(detail::substituted_device()) {
-        detail::substitute_device(&replacement);
-    }
+    explicit device_substitution(detail::device& replacement) noexcept;
     device_substitution(const device_substitution&) = delete;
     device_substitution& operator=(const device_substitution&) = delete;
-    ~device_substitution() { detail::substitute_device(previous_); }
+    ~device_substitution();
 
 private:
     detail::device* previous_;

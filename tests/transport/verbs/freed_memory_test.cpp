@@ -7,8 +7,8 @@ namespace millrace::test {
 
 TEST_CASE("an idle process lets go of device memory that has been freed") {
     simulated_device gpu;
-    detail::substitute_device(&gpu);
     {
+        const device_substitution substitution(gpu);
         const connected_pair pair;
         auto memory = gpu.make(detail::memory_kind::device, large);
         bytes room(large);
@@ -23,7 +23,6 @@ TEST_CASE("an idle process lets go of device memory that has been freed") {
         eventually([&] { return gpu.count().classifications > asked; });
         eventually([&] { return pair.left.statistics().pinned_bytes == 0; });
     }
-    detail::substitute_device(nullptr);
     CHECK(gpu.misuses().empty());
 }
 
