@@ -9,7 +9,7 @@
 namespace millrace::detail {
 
 bool supports_device_memory() noexcept {
-    return substituted_device() != nullptr || cuda_device() != nullptr;
+    return cuda_device() != nullptr;
 }
 
 bool in_host_memory(core& owner, const void* address) noexcept {

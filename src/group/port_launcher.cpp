@@ -104,7 +104,7 @@ private:
 
     /// A name may mean another address here than it does elsewhere, and a number may be that of a
     /// proxy, so either can take a wildcard.
-    listener open_door(error_code& ec) {
+    listener open_port(error_code& ec) {
         const std::vector<interface_address> own = list_interfaces(ec);
         error_code not_numeric;
         const ip_address given = boost::asio::ip::make_address(first_host, not_numeric);
@@ -120,7 +120,7 @@ private:
 
     error_code admit_all() {
         error_code ec;
-        const listener door = open_door(ec);
+        const listener meeting_point = open_port(ec);
         if (ec) {
             return make_error(
                 error::startup_failed, "rank 0 cannot open port ", port_,
@@ -128,7 +128,7 @@ private:
         }
         peers_.resize(size);
         for (std::vector<int> missing = absent(); !missing.empty() && !ec; missing = absent()) {
-            const endpoint arrival = door.accept(until(deadline_), ec);
+            const endpoint arrival = meeting_point.accept(until(deadline_), ec);
             if (ec == timed_out()) {
                 return too_late(missing, limits_);
             }

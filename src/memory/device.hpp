@@ -147,9 +147,4 @@ public:
     [[nodiscard]] virtual std::size_t nic_window(int ordinal) = 0;
 };
 
-/// Makes contexts created from now on use `replacement` in place of CUDA; null undoes that. It is
-/// how the tests run on a simulated GPU.
-void substitute_device(device* replacement) noexcept;
-device* substituted_device() noexcept;
-
 }  // namespace millrace::detail

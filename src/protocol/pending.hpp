@@ -48,8 +48,9 @@ using placed = std::unique_ptr<Pending, destroy_in_place>;
 /// Builds an operation's state inside it, so that waiting allocates nothing.
 template <class Pending, class... Arguments>
 placed<Pending> place_in(operation& of, Arguments&&... arguments) noexcept {
-    static_assert(sizeof(Pending) <= sizeof of.room && alignof(Pending) <= alignof(void*));
-    return placed<Pending>(new (of.room.data()) Pending(of, std::forward<Arguments>(arguments)...));
+    static_assert(sizeof(Pending) <= sizeof of.storage && alignof(Pending) <= alignof(void*));
+    return placed<Pending>(new (of.storage.data())
+                               Pending(of, std::forward<Arguments>(arguments)...));
 }
 
 }  // namespace millrace::detail

@@ -23,10 +23,10 @@ void receive_window::grow(std::size_t cost) noexcept {
         // It doubles, but takes only a share of what is left unless this one message needs more.
         const std::size_t left = pool_->limit - pool_->used;
         const std::size_t needed = std::min(cost, most_borrowed) * 2;
-        const std::size_t loan = std::min(
+        const std::size_t more = std::min(
             {std::max(std::min(size_, left / 8), needed), most_borrowed - borrowed(), left});
-        pool_->used += loan;
-        extra += loan;
+        pool_->used += more;
+        extra += more;
     }
     size_ += extra;
     freed_ += extra;

@@ -84,7 +84,7 @@ struct read_grant {
 class read_job {
 public:
     /// Called once, and only from `link::poll`. `arrived` means that every byte is in place and
-    /// the peer had not given the source up. Otherwise the link is still sound but was refused
+    /// the peer had not given the source up. Otherwise the link is still usable but was refused
     /// this memory, has stopped writing, and the bytes must come in frames.
     virtual void on_read_done(bool arrived) = 0;
 

@@ -1,4 +1,6 @@
+#include <boost/asio/co_spawn.hpp>
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/use_awaitable.hpp>
 #include <csignal>
 #include <thread>
 
@@ -192,6 +194,26 @@ TEST_CASE("a small message by callback allocates nothing in steady state", "[all
     io.run_for(patience());
     REQUIRE(rounds == 2 * steady_rounds);
     CHECK(allocations <= first_uses);
+}
+
+TEST_CASE("a small message by coroutine allocates nothing in steady state", "[allocations]") {
+    asio::io_context io;
+    const connected_pair pair(io.get_executor());
+    std::optional<std::size_t> allocations;
+    const auto exchange = [&]() -> asio::awaitable<void> {
+        std::array<std::byte, small> data{};
+        std::size_t before = 0;
+        for (std::size_t round = 0; round < 2 * steady_rounds; ++round) {
+            before = round == steady_rounds ? allocation_count() : before;
+            co_await pair.a.async_send(1, data, asio::use_awaitable);
+            co_await pair.b.async_receive(1, data, asio::use_awaitable);
+        }
+        allocations = allocation_count() - before;
+    };
+    asio::co_spawn(io, exchange, [](const std::exception_ptr& /*leaves it unset*/) {});
+    io.run_for(patience());
+    REQUIRE(allocations);
+    CHECK(*allocations <= first_uses);
 }
 
 TEST_CASE("a small message that the progress thread takes allocates nothing", "[allocations]") {

@@ -338,7 +338,7 @@ TEST_CASE_METHOD(joined, "reductions apply their operation in rank order") {
             REQUIRE((values == (rank == root ? total : own)));
         }
         std::vector<affine> values = own;
-        world.allreduce(std::span{values}, compose);
+        world.allreduce(values, compose);
         REQUIRE((values == total));
     }
 }

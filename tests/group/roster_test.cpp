@@ -14,7 +14,7 @@ TEST_CASE("a dial that was meant for an earlier owner of the port is not taken f
 
     const auto ranks = std::make_shared<detail::roster>(in, *held, 1, 2);
     detail::greeting fresh = ranks->own_greeting();
-    stale.rank = fresh.rank = 0;
+    stale.label = fresh.label = 0;
     ranks->on_accepted({detail::make_self_link(), stale, "a rank of the earlier job"});
     CHECK(ranks->known(0) == nullptr);
     ranks->on_accepted({detail::make_self_link(), fresh, "a rank of this job"});

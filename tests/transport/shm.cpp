@@ -10,7 +10,7 @@
 
 #include "link_rig.hpp"
 #include "support/catch.hpp"
-#include "transport/shm/channel.hpp"
+#include "transport/shm/control_socket.hpp"
 
 namespace {
 std::atomic<bool> stop_before_write{false};
@@ -168,7 +168,7 @@ TEST_CASE("sharing survives a full socket and a lack of descriptors") {
     std::vector<std::uint64_t> ids;
     for (auto block = make_block(1); pair.a.link->share(*block); block = make_block(1)) {
         ids.push_back(block->id());
-        must(ids.size() <= shm::channel::max_blocks, "sharing has no bound");
+        must(ids.size() <= shm::control_socket::max_blocks, "sharing has no bound");
     }
     for (const std::uint64_t id : ids) {
         pair.a.link->unshare(id);

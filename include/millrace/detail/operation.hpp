@@ -19,7 +19,8 @@ inline constexpr time_point never = time_point::max();
 /// released. Without a `deliver`, `finished` is set instead, with the engine still held, which
 /// spares a request every fence.
 struct operation {
-    operation() noexcept {}  // NOLINT(*-member-init,*-use-equals-default): `room` stays as it is.
+    operation() noexcept {
+    }  // NOLINT(*-member-init,*-use-equals-default): `storage` stays as it is.
 
     /// Hands it back from outside the engine.
     void hand_back() noexcept {
@@ -46,7 +47,7 @@ struct operation {
     std::atomic<bool> finished{false};
 
     /// Where the engine builds `work`, if the operation cannot complete on the spot.
-    alignas(void*) std::array<std::byte, 152> room;
+    alignas(void*) std::array<std::byte, 152> storage;
 };
 
 }  // namespace millrace::detail

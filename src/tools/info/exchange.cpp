@@ -88,16 +88,16 @@ private:
 
     endpoint accept() {
         error_code ec;
-        const listener door =
+        const listener port =
             context_->listen(concat(to_string(orders_.row.transport), "://:0"), ec);
         if (ec) {
             end(ec == error::no_transport ? verdict::no_transport : verdict::failed, ec.message());
         }
-        const std::string address = door.address();
+        const std::string address = port.address();
         if (write(orders_.address_pipe, address.data(), address.size()) < 0) {
             throw std::system_error(errno, std::generic_category(), "cannot pass the address on");
         }
-        return door.accept();
+        return port.accept();
     }
 
     [[nodiscard]] std::string hear_address() const {

@@ -1,1 +1,1 @@
-millrace_add_layer(shm SOURCES channel.cpp chunks.cpp peer_process.cpp reader.cpp shm.cpp)
+millrace_add_layer(shm SOURCES control_socket.cpp chunks.cpp peer_process.cpp reader.cpp shm.cpp)

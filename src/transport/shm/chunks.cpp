@@ -121,25 +121,26 @@ bool helper::help() noexcept {
         decline();
         return false;
     }
-    board_->helper_thread = gettid();
+    shared_->helper_thread = gettid();
     std::size_t spent = 0;
-    for (std::size_t tries = 0; tries < board_slots && spent < copy_budget && willing_; ++tries) {
-        const std::uint32_t offered = board_->offered & all_slots;
+    for (std::size_t tries = 0; tries < copy_slot_count && spent < copy_budget && willing_;
+         ++tries) {
+        const std::uint32_t offered = shared_->offered & all_slots;
         if (offered == 0) {
             break;
         }
         next_ = next_slot(offered, next_);
         const std::uint32_t bit = bit_of(next_);
-        if ((board_->offered.fetch_and(~bit) & bit) == 0) {
+        if ((shared_->offered.fetch_and(~bit) & bit) == 0) {
             continue;
         }
-        const copy_plan& plan = board_->plans[next_++];
+        const copy_plan& plan = shared_->plans[next_++];
         spent += std::min(cost_of(plan.bytes, plan.to_count), copy_budget);
         if (peer_->write(plan)) {
-            board_->finished |= bit;
+            shared_->finished |= bit;
         } else {
             decline();
-            board_->failed |= bit;
+            shared_->failed |= bit;
         }
     }
     return spent != 0;
@@ -147,7 +148,7 @@ bool helper::help() noexcept {
 
 void helper::decline() noexcept {
     willing_ = false;
-    board_->helper_declines = 1;
+    shared_->helper_declines = 1;
 }
 
 }  // namespace millrace::detail::shm

@@ -37,15 +37,15 @@ constexpr std::uint32_t bit_of(std::size_t slot) noexcept {
     return std::uint32_t{1} << slot;
 }
 
-inline constexpr std::uint32_t all_slots = bit_of(board_slots) - 1;
+inline constexpr std::uint32_t all_slots = bit_of(copy_slot_count) - 1;
 
 /// Writes chunks of this process's memory into the peer, for the peer's reads.
 class helper {
 public:
-    helper(read_board& board, const peer_process& peer) noexcept : board_(&board), peer_(&peer) {}
+    helper(copy_slots& slots, const peer_process& peer) noexcept : shared_(&slots), peer_(&peer) {}
 
     [[nodiscard]] bool wanted() const noexcept {
-        return willing_ && (board_->offered.load() & all_slots) != 0;
+        return willing_ && (shared_->offered.load() & all_slots) != 0;
     }
 
     /// Claims and writes chunks, within the budget. Returns whether it claimed any.
@@ -55,7 +55,7 @@ public:
     void decline() noexcept;
 
 private:
-    read_board* board_;
+    copy_slots* shared_;
     const peer_process* peer_;
     std::size_t next_ = 0;
     bool willing_ = true;

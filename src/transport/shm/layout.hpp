@@ -17,7 +17,7 @@ inline constexpr std::size_t line_size = 64;
 inline constexpr std::size_t apart = 128;  ///< Cores fetch lines in pairs.
 inline constexpr std::size_t max_frame = 64 * kib + 64;
 inline constexpr std::size_t ring_size = 256 * kib;
-inline constexpr std::size_t board_slots = 16;
+inline constexpr std::size_t copy_slot_count = 16;
 inline constexpr std::size_t max_chunk_ranges = 64;
 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
@@ -32,7 +32,7 @@ struct copy_plan {
 };
 
 /// Where one end offers chunks of its reads to the other, the helper. Each mask has a bit a slot.
-struct read_board {
+struct copy_slots {
     /// Set by the reader. Whoever clears a bit has claimed that chunk.
     alignas(apart) std::atomic<std::uint32_t> offered;
     std::atomic<std::uint32_t> finished;  ///< Set by the helper, cleared by the reader.
@@ -40,7 +40,7 @@ struct read_board {
     std::atomic<std::int32_t> helper_thread;
     std::atomic<std::uint32_t> helper_declines;
 
-    alignas(apart) std::array<copy_plan, board_slots> plans;
+    alignas(apart) std::array<copy_plan, copy_slot_count> plans;
 };
 
 // `side::asleep` is 0, or the position up to which that end has read, with these flags.
@@ -59,7 +59,7 @@ struct side {
     alignas(apart) std::atomic<std::uint64_t> cookie;
     std::atomic<std::uint64_t> cookie_address;
 
-    read_board board;
+    copy_slots slots;
 
     /// A record that starts near the end runs on into the slack, so that none is split.
     alignas(apart) std::array<std::uint64_t, (ring_size + max_frame + line_size) / 8> ring;

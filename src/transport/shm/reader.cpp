@@ -57,17 +57,17 @@ bool reader::has_work() const noexcept {
 }
 
 std::uint32_t reader::claimed_by_peer() const noexcept {
-    return lent_ == 0 ? 0 : lent_ & ~(board_->offered | board_->finished | board_->failed);
+    return lent_ == 0 ? 0 : lent_ & ~(shared_->offered | shared_->finished | shared_->failed);
 }
 
 bool reader::wants_help() const noexcept {
-    return backlog_ >= wake_backlog && (board_->offered & lent_) != 0;
+    return backlog_ >= wake_backlog && (shared_->offered & lent_) != 0;
 }
 
 bool reader::shareable(const queued_read& read) {
     const bool pays = !read.block || (read.base != 0 && backlog_ >= share_mapped_backlog);
     // A peer whose threads we cannot watch could not be revoked with certainty.
-    return pays && read.failure == 0 && board_->helper_declines == 0 && peer_->observable();
+    return pays && read.failure == 0 && shared_->helper_declines == 0 && peer_->observable();
 }
 
 reader::task reader::cut_next() noexcept {
@@ -93,13 +93,13 @@ void reader::offer() {
     while (cutting_ != reads_.end() && (lent_ | returned_) != all_slots && shareable(*cutting_)) {
         const std::size_t slot = next_slot(all_slots & ~(lent_ | returned_), next_offer_);
         slots_[slot] = cut_next();
-        make_plan(slots_[slot].piece, slots_[slot].read->base, board_->plans[slot]);
+        make_plan(slots_[slot].piece, slots_[slot].read->base, shared_->plans[slot]);
         lent_ |= bit_of(slot);
         fresh |= bit_of(slot);
         next_offer_ = slot + 1;
     }
     if (fresh != 0) {
-        board_->offered |= fresh;
+        shared_->offered |= fresh;
     }
 }
 
@@ -107,12 +107,12 @@ void reader::collect() noexcept {
     if (lent_ == 0) {
         return;
     }
-    if (board_->failed != 0) {
-        const std::uint32_t failed = board_->failed.exchange(0) & lent_;
+    if (shared_->failed != 0) {
+        const std::uint32_t failed = shared_->failed.exchange(0) & lent_;
         lent_ &= ~failed;
         returned_ |= failed;
     }
-    std::uint32_t finished = board_->finished != 0 ? board_->finished.exchange(0) & lent_ : 0;
+    std::uint32_t finished = shared_->finished != 0 ? shared_->finished.exchange(0) & lent_ : 0;
     lent_ &= ~finished;
     for (; finished != 0; finished &= finished - 1) {
         finish(slots_[next_slot(finished, 0)]);
@@ -126,10 +126,10 @@ std::optional<reader::task> reader::claim() noexcept {
         return slots_[slot];
     }
     // Slots are filled in rotation, so the oldest offer is the first after the newest.
-    for (std::uint32_t open = lent_ == 0 ? 0 : board_->offered & lent_; open != 0;) {
+    for (std::uint32_t open = lent_ == 0 ? 0 : shared_->offered & lent_; open != 0;) {
         const std::size_t slot = next_slot(open, next_offer_);
         const std::uint32_t bit = bit_of(slot);
-        if ((board_->offered.fetch_and(~bit) & bit) != 0) {
+        if ((shared_->offered.fetch_and(~bit) & bit) != 0) {
             lent_ &= ~bit;
             return slots_[slot];
         }
@@ -188,10 +188,10 @@ std::optional<reader::result> reader::take_result() noexcept {
 
 void reader::revoke() noexcept {
     if (lent_ != 0) {
-        lent_ &= ~board_->offered.exchange(0);
+        lent_ &= ~shared_->offered.exchange(0);
         // A helper that has yet to enter the kernel will find nowhere to write, whenever it runs.
         for (std::uint32_t rest = lent_; rest != 0; rest &= rest - 1) {
-            for (iovec& target : board_->plans[next_slot(rest, 0)].to) {
+            for (iovec& target : shared_->plans[next_slot(rest, 0)].to) {
                 std::atomic_ref(target.iov_len).store(0);
             }
         }
@@ -210,8 +210,8 @@ void reader::wait_for_helper() const noexcept {
     using activity = peer_process::activity;
     // Counted in naps, so that time during which this process was itself suspended is not.
     constexpr auto nap = 100us;
-    for (auto waited = 0us; (lent_ & ~(board_->finished | board_->failed)) != 0; waited += nap) {
-        const activity state = peer_->thread_state(board_->helper_thread);
+    for (auto waited = 0us; (lent_ & ~(shared_->finished | shared_->failed)) != 0; waited += nap) {
+        const activity state = peer_->thread_state(shared_->helper_thread);
         if (state == activity::harmless) {
             return;
         }

@@ -9,7 +9,7 @@
 namespace millrace::detail::shm {
 
 /// One end's queue of reads. It cuts them into chunks, copies some itself, and offers the next few
-/// on its board. It takes back whatever the peer has not claimed by the time it gets there.
+/// in its copy slots. It takes back whatever the peer has not claimed by the time it gets there.
 class reader {
 public:
     struct result {
@@ -17,7 +17,7 @@ public:
         int failure = 0;  ///< 0 or an `errno`.
     };
 
-    reader(read_board& board, peer_process& peer) noexcept : board_(&board), peer_(&peer) {}
+    reader(copy_slots& slots, peer_process& peer) noexcept : shared_(&slots), peer_(&peer) {}
 
     /// The ranges lie within `block`, if there is one. `base` is its address in the peer, or 0.
     void add(std::span<const read_range> ranges, std::shared_ptr<shared_block> block,
@@ -31,7 +31,7 @@ public:
     /// Whether enough is on offer to repay waking the peer.
     [[nodiscard]] bool wants_help() const noexcept;
 
-    /// Collects what the peer has finished, and fills the board.
+    /// Collects what the peer has finished, and fills the slots.
     void offer();
 
     /// Copies chunks, within the budget. Returns whether it copied any.
@@ -60,7 +60,7 @@ private:
 
     using read_list = std::list<queued_read>;
 
-    /// Our own record of a chunk, since the peer could alter the one on the board.
+    /// Our own record of a chunk, since the peer could alter the one in its slot.
     struct task {
         read_list::iterator read;
         chunk piece;
@@ -75,7 +75,7 @@ private:
     void finish(const task& work) noexcept;
     void wait_for_helper() const noexcept;
 
-    read_board* board_;
+    copy_slots* shared_;
     peer_process* peer_;
     read_list reads_;
     read_list ended_;
@@ -83,7 +83,7 @@ private:
     std::size_t backlog_ = 0;                     ///< Unfinished bytes of all reads.
 
     std::optional<task> kept_;  ///< Our next chunk, which is never on offer.
-    std::array<task, board_slots> slots_{};
+    std::array<task, copy_slot_count> slots_{};
     std::uint32_t lent_ = 0;      ///< Slots on offer, or claimed by the peer.
     std::uint32_t returned_ = 0;  ///< Slots that the peer claimed and could not write.
     std::size_t next_offer_ = 0;

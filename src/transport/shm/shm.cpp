@@ -7,7 +7,7 @@
 #include <map>
 
 #include "base/error.hpp"
-#include "transport/shm/channel.hpp"
+#include "transport/shm/control_socket.hpp"
 #include "transport/shm/reader.hpp"
 #include "transport/shm/ring.hpp"
 
@@ -69,10 +69,10 @@ public:
           fallbacks_(&fallbacks),
           out_(*own_, *peer_),
           in_(*own_, *peer_),
-          channel_(std::move(socket), *own_, *peer_, fallbacks),
-          process_(channel_.descriptor(), *peer_),
-          helper_(peer_->board, process_),
-          reader_(own_->board, process_) {
+          control_(std::move(socket), *own_, *peer_, fallbacks),
+          process_(control_.descriptor(), *peer_),
+          helper_(peer_->slots, process_),
+          reader_(own_->slots, process_) {
         own_->cookie = cookie_;
         own_->cookie_address = address_of(&cookie_);
         traits_.transport = transport::shm;
@@ -131,7 +131,7 @@ public:
             }
             return true;
         }
-        channel_.poll();
+        control_.poll();
         // Our own reads come first: the peer can do its own without us.
         const bool copied = (!reader_.idle() && advance_reads()) || help();
         return found_room() || delivered || copied || in_.corrupt();
@@ -157,19 +157,19 @@ public:
     void disarm(bool signalled) override {
         own_->asleep = 0;
         if (signalled && !over_) {
-            channel_.receive();
+            control_.receive();
         }
     }
 
     [[nodiscard]] link_descriptors descriptors() const noexcept override {
-        return {{{channel_.descriptor(), channel_.backlog()}}};
+        return {{{control_.descriptor(), control_.backlog()}}};
     }
 
     bool hang_up() noexcept override {
         if (!std::exchange(hung_up_, true)) {
             over_ = true;
             own_->gave_up.exchange(1);
-            channel_.hang_up();
+            control_.hang_up();
         }
         return reader_.shares_chunks();
     }
@@ -184,12 +184,12 @@ public:
         if (over_ || (block && !check_offsets(ranges, block->size()))) {
             return;
         }
-        reader_.add(ranges, block, block ? channel_.address_in_peer(*block) : 0, job);
+        reader_.add(ranges, block, block ? control_.address_in_peer(*block) : 0, job);
     }
 
-    bool share(const shared_block& block) override { return channel_.share(block); }
-    void unshare(std::uint64_t id) override { channel_.unshare(id); }
-    std::shared_ptr<shared_block> mapped(std::uint64_t id) override { return channel_.mapped(id); }
+    bool share(const shared_block& block) override { return control_.share(block); }
+    void unshare(std::uint64_t id) override { control_.unshare(id); }
+    std::shared_ptr<shared_block> mapped(std::uint64_t id) override { return control_.mapped(id); }
 
     [[nodiscard]] bool peer_gave_up() const noexcept override {
         return peer_->gave_up.fetch_add(0) != 0;  // Unlike a load, this cannot pass earlier copies.
@@ -199,7 +199,7 @@ private:
     /// Rings once for each time that the peer falls asleep.
     void wake(std::uint64_t asleep) noexcept {
         if (asleep != 0 && peer_->asleep.exchange(0) != 0) {
-            channel_.ring();
+            control_.ring();
         }
     }
 
@@ -239,7 +239,7 @@ private:
         while (const auto result = reader_.take_result()) {
             active = true;
             if (result->failure != 0) {
-                channel_.receive();  // A dead peer refuses everything.
+                control_.receive();  // A dead peer refuses everything.
             }
             if (peer_gave_up() || has_ended()) {
                 break;
@@ -280,7 +280,7 @@ private:
     }
 
     [[nodiscard]] bool has_ended() const noexcept {
-        return peer_->gave_up != 0 || channel_.failure() || violation_ || in_.corrupt() ||
+        return peer_->gave_up != 0 || control_.failure() || violation_ || in_.corrupt() ||
                out_.corrupt();
     }
 
@@ -293,7 +293,7 @@ private:
         if (violation_) {
             return violation_;
         }
-        return channel_.failure() ? channel_.failure()
+        return control_.failure() ? control_.failure()
                                   : make_error(error::peer_lost, "the peer hung up");
     }
 
@@ -307,7 +307,7 @@ private:
     bool over_ = false;            ///< Neither the handler nor a job is called again.
     bool hung_up_ = false;
     error_code violation_;
-    channel channel_;
+    control_socket control_;
     peer_process process_;
     helper helper_;
     reader reader_;

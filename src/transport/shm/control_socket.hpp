@@ -26,12 +26,12 @@ struct received_notice {
 received_notice receive_notice(int socket) noexcept;
 
 /// A link's socket: its doorbell, its death notice, and the blocks that each end has shared.
-class channel {
+class control_socket {
 public:
     /// In each direction.
     static constexpr std::size_t max_blocks = 256;
 
-    channel(unforked_fd socket, side& own, side& peer, fallback_log& fallbacks) noexcept
+    control_socket(unforked_fd socket, side& own, side& peer, fallback_log& fallbacks) noexcept
         : socket_(std::move(socket)), own_(&own), peer_(&peer), fallbacks_(&fallbacks) {}
 
     [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }

@@ -1,4 +1,4 @@
-#include "transport/shm/channel.hpp"
+#include "transport/shm/control_socket.hpp"
 
 #include <sys/socket.h>
 
@@ -79,7 +79,7 @@ received_notice receive_notice(int socket) noexcept {
     return got;
 }
 
-void channel::receive() {
+void control_socket::receive() {
     // More than an honest peer can have queued, and an end to one that never stops.
     for (std::size_t taken = 0; taken < 4 * max_blocks && !failure_; ++taken) {
         const received_notice got = receive_notice(socket_.get());
@@ -96,7 +96,7 @@ void channel::receive() {
     }
 }
 
-void channel::on_notice(const received_notice& got) {
+void control_socket::on_notice(const received_notice& got) {
     switch (got.what.kind) {
         case notice_kind::doorbell:
             break;
@@ -112,7 +112,7 @@ void channel::on_notice(const received_notice& got) {
     }
 }
 
-void channel::on_share(const received_notice& got) {
+void control_socket::on_share(const received_notice& got) {
     if (mapped_.size() == max_blocks) {
         failure_ = make_error(error::protocol_violation, "the peer shared more than ", max_blocks,
                               " blocks of memory");
@@ -136,20 +136,20 @@ void channel::on_share(const received_notice& got) {
     mapped_[got.what.id] = {std::move(mapping), got.what.address};
 }
 
-void channel::ring() noexcept {
+void control_socket::ring() noexcept {
     // A full socket wakes the peer as well as one more packet would.
     const int failure = send_notice(socket_.get(), {.kind = notice_kind::doorbell});
     owes_ring_ = failure != 0 && failure != EAGAIN && !hung_up(failure);
 }
 
-void channel::hang_up() noexcept {
+void control_socket::hang_up() noexcept {
     shutdown(socket_.get(), SHUT_RDWR);  // Closing would not do while a forked child holds it.
     owes_ring_ = false;
     withdrawn_.clear();
     mapped_.clear();
 }
 
-void channel::send_backlog() noexcept {
+void control_socket::send_backlog() noexcept {
     if (owes_ring_) {
         ring();
     }
@@ -164,7 +164,7 @@ void channel::send_backlog() noexcept {
     }
 }
 
-bool channel::share(const shared_block& block) {
+bool control_socket::share(const shared_block& block) {
     if (shared_.contains(block.id())) {
         return true;
     }
@@ -191,20 +191,20 @@ bool channel::share(const shared_block& block) {
     return true;
 }
 
-void channel::unshare(std::uint64_t id) {
+void control_socket::unshare(std::uint64_t id) {
     if (shared_.erase(id) != 0) {
         withdrawn_.push_back(id);
         send_backlog();
     }
 }
 
-std::shared_ptr<shared_block> channel::mapped(std::uint64_t id) {
+std::shared_ptr<shared_block> control_socket::mapped(std::uint64_t id) {
     catch_up();
     const auto found = mapped_.find(id);
     return found == mapped_.end() ? nullptr : found->second.mapping;
 }
 
-std::uint64_t channel::address_in_peer(const shared_block& block) const noexcept {
+std::uint64_t control_socket::address_in_peer(const shared_block& block) const noexcept {
     for (const auto& [id, known] : mapped_) {
         if (known.mapping.get() == &block) {
             return known.address;
