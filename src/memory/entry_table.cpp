@@ -118,12 +118,11 @@ pin entry_table::find(const entry_key& wanted, bool& in_doubt) noexcept {
     if (entry != nullptr && entry->key.basis == proof::watched) {
         // The fence comes first: only then does the ring hold every change that matters.
         const userfault::coverage watched = monitor_.load()->check(pages_of(wanted.range));
-        const bool changed = catch_up();
-        if (watched == userfault::coverage::partial) {
+        entry = catch_up() ? search(proof::watched, wanted) : entry;
+        if (entry != nullptr && watched == userfault::coverage::partial) {
             counts_.invalidations += drop(proof::watched, pages_of(wanted.range), published);
             return {};
         }
-        entry = changed ? search(proof::watched, wanted) : entry;
         in_doubt = entry != nullptr && watched == userfault::coverage::unknown;
     }
     if (entry == nullptr || in_doubt) {
