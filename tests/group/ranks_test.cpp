@@ -346,7 +346,8 @@ TEST_CASE_METHOD(joined, "reductions apply their operation in rank order") {
 TEST_CASE_METHOD(joined, "a rank that expects another size than was broadcast is told so") {
     std::vector<int> data(rank == size - 1 ? 1 : 2);
     error_code ec;
-    world.broadcast(0, asio::buffer(data), ec);
+    world.dup().broadcast(0, asio::buffer(data), ec);
+    world.barrier();  // A rank that left before the news reached its partner would be the cause.
     INFO(ec.message());
     if (size > 1 && rank == size - 1) {
         REQUIRE(ec == error::invalid_argument);
