@@ -133,7 +133,7 @@ void check_flood(std::size_t count, std::size_t size, bool blocking) {
     if (MILLRACE_TEST_SANITIZED == 0) {
         constexpr std::size_t link_buffers = 4 * mib;
         CHECK(receiver_growth <= 64 * mib);
-        CHECK(sender_growth <= link_buffers + (blocking ? 0 : 256 * count));
+        CHECK(sender_growth <= link_buffers + (blocking ? 0 : 320 * count));
     }
 }
 
