@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <millrace/detail/request_state.hpp>
+#include <thread>
 
 namespace millrace::detail {
 namespace {
@@ -185,7 +186,7 @@ void driver::stand_down() noexcept {
 // A caller that waits on requests drives the engine itself.
 
 void driver::wait(std::span<request_base* const> requests, time_point deadline) noexcept {
-    while (!spin(requests, deadline)) {
+    while (!spin(requests, deadline) && !yield(requests, deadline)) {
         sleep(requests, deadline);
         if (any_done(requests)) {
             return;
@@ -232,6 +233,32 @@ bool driver::spin(std::span<request_base* const> requests, time_point deadline) 
     }
 }
 
+/// The same, for as long as others take the core and give it back soon.
+bool driver::yield(std::span<request_base* const> requests, time_point deadline) noexcept {
+    time_point now = time_point::clock::now();
+    if (!yielding_.allows(now)) {
+        return false;
+    }
+    bool others_ran = true;
+    for (time_point idle_since = now;;) {
+        idle_since = turn() ? now : idle_since;
+        if (any_done(requests)) {
+            return true;
+        }
+        if (!others_ran || now >= deadline || now - idle_since >= 5 * patience_) {
+            return false;
+        }
+        const time_point start = time_point::clock::now();
+        std::this_thread::yield();
+        now = time_point::clock::now();
+        others_ran = now - start > patience_ / 100;
+        if (now - start > 7 * patience_) {
+            yielding_.on_lost(start, now);
+            return false;
+        }
+    }
+}
+
 void driver::sleep(std::span<request_base* const> requests, time_point deadline) noexcept {
     std::unique_lock lock(sleep_mutex_);
     const bool first = sleepers_++ == 0;
@@ -240,14 +267,14 @@ void driver::sleep(std::span<request_base* const> requests, time_point deadline)
     completions_told_ = first && engine_.completions().empty() ? engine_.completions().completed()
                                                                : completions_told_;
     lock_.unlock();
-    const bool leads = !done && !has_leader_;
+    const bool leads = !done && leader_ == leader::none;
     event_set::batch ready;
     if (leads) {
-        has_leader_ = true;
+        leader_ = leader::may_sleep;
         lock.unlock();
         sleep_on_links(deadline, ready);
         lock.lock();
-        has_leader_ = false;
+        leader_ = leader::none;
         events_.clear_interrupt();
         completed_.notify_all();  // One of them is to lead now.
     } else if (!done && deadline == never) {
@@ -275,6 +302,8 @@ void driver::sleep_on_links(time_point deadline, event_set::batch& ready) noexce
         deadline = std::min(deadline, engine_.next_timer(time_point::clock::now()));
         polls_when_leader_slept_ = polls_.load(relaxed);
         events_.set_gate(false);
+    } else {
+        leader_ = leader::stays_awake;
     }
     release_with_chores(role::poller);
     if (rests) {
@@ -286,7 +315,7 @@ void driver::sleep_on_links(time_point deadline, event_set::batch& ready) noexce
 
 void driver::wake_sleepers() noexcept {
     const std::scoped_lock lock(sleep_mutex_);
-    if (has_leader_) {
+    if (leader_ == leader::may_sleep) {
         events_.interrupt();
     }
     completed_.notify_all();

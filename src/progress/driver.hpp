@@ -10,6 +10,7 @@
 #include "progress/event_set.hpp"
 #include "progress/spin_policy.hpp"
 #include "progress/timer_fd.hpp"
+#include "progress/yield_policy.hpp"
 
 namespace millrace::detail {
 
@@ -47,7 +48,8 @@ public:
     /// happened.
     bool turn() noexcept;
 
-    /// Drives until one of `requests` is done or `deadline` passes: spinning, then asleep.
+    /// Drives until one of `requests` is done or `deadline` passes: spinning, yielding, then
+    /// asleep.
     void wait(std::span<request_base* const> requests, time_point deadline) noexcept;
 
     /// Gives the engine a whole turn, timers included, and then to `ask`. It is for a process that
@@ -131,6 +133,7 @@ private:
     void count_polls(std::uint32_t more) noexcept;
     bool take_unless_callers_poll(std::uint32_t polls_before) noexcept;
     bool spin(std::span<request_base* const> requests, time_point deadline) noexcept;
+    bool yield(std::span<request_base* const> requests, time_point deadline) noexcept;
     void sleep(std::span<request_base* const> requests, time_point deadline) noexcept;
     void sleep_on_links(time_point deadline, event_set::batch& ready) noexcept;
 
@@ -152,6 +155,7 @@ private:
     std::atomic<bool> flush_timer_running_{false};
     std::atomic<unsigned> sleepers_{0};
     spin_policy spinning_;
+    yield_policy yielding_;
 
     // The engine's lock guards these.
     unsigned idle_polls_ = 0;
@@ -164,7 +168,8 @@ private:
     // One sleeping caller, the leader, sleeps on the links; the rest wait for it or a completion.
     std::mutex sleep_mutex_;
     std::condition_variable completed_;
-    bool has_leader_ = false;
+    enum class leader : std::uint8_t { none, may_sleep, stays_awake };
+    std::atomic<leader> leader_{leader::none};
 };
 
 }  // namespace millrace::detail

@@ -48,7 +48,8 @@ void spin_policy::on_paid(duration after, duration patience) noexcept {
     const duration grown = std::max(std::min(allowance_.load(relaxed), patience) + step, 2 * after);
     allowance_.store(grown < patience ? grown : duration::max(), relaxed);
     if (grown >= patience) {
-        waits_between_trials_.store(1, relaxed);
+        // Not back to 1 at once: a spin also seems to pay when it is preempted.
+        waits_between_trials_.store(std::max(waits_between_trials_.load(relaxed) / 2, 1U), relaxed);
     }
 }
 

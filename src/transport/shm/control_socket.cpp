@@ -79,12 +79,15 @@ received_notice receive_notice(int socket) noexcept {
     return got;
 }
 
-void control_socket::receive() {
+void control_socket::receive(up_to limit) {
     // More than an honest peer can have queued, and an end to one that never stops.
     for (std::size_t taken = 0; taken < 4 * max_blocks && !failure_; ++taken) {
         const received_notice got = receive_notice(socket_.get());
         if (got.failure == 0) {
             on_notice(got);
+            if (limit == up_to::doorbell && got.what.kind == notice_kind::doorbell) {
+                return;
+            }
         } else if (got.failure == EPROTO) {
             failure_ = make_error(error::protocol_violation,
                                   "the peer sent a malformed packet on its Unix socket");

@@ -50,8 +50,10 @@ public:
         catch_up();
     }
 
-    /// Takes what is in the socket.
-    void receive();
+    enum class up_to : std::uint8_t { doorbell, end };
+
+    /// Takes what is in the socket. Stopping at a doorbell spares a woken end a system call.
+    void receive(up_to limit = up_to::end);
 
     void ring() noexcept;
     void hang_up() noexcept;

@@ -157,7 +157,7 @@ public:
     void disarm(bool signalled) override {
         own_->asleep = 0;
         if (signalled && !over_) {
-            control_.receive();
+            control_.receive(control_socket::up_to::doorbell);
         }
     }
 
