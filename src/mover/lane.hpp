@@ -79,7 +79,7 @@ public:
 
     /// Runs `work`, and takes a lack of memory for the failure of the connection.
     template <class Work>
-    void guarded(Work work) noexcept {
+    [[gnu::always_inline]] void guarded(Work work) noexcept {
         try {
             work();
         } catch (const std::bad_alloc&) {

@@ -24,8 +24,8 @@ constexpr unsigned gpu_posts_per_poll = 48;
 
 [[gnu::tls_model("initial-exec")]] thread_local bool delivering = false;
 
-bool any_done(std::span<request_base* const> requests) noexcept {
-    return std::ranges::any_of(requests, &request_base::done);
+inline bool any_done(std::span<request_base* const> requests) noexcept {
+    return std::ranges::any_of(requests, [](const request_base* each) { return each->done(); });
 }
 
 }  // namespace
@@ -208,7 +208,7 @@ bool driver::spin(std::span<request_base* const> requests, time_point deadline) 
         const bool progress = turn();
         const bool done = any_done(requests);
         if (done || progress) {
-            if (idle_turns != 0 && spinning_.limited()) [[unlikely]] {
+            if (spinning_.limited() && idle_turns != 0) [[unlikely]] {
                 const time_point now = time_point::clock::now();
                 spinning_.on_paid(now - std::min(idle_since, now), most);
             }

@@ -158,7 +158,7 @@ public:
     void violation(std::string_view what) noexcept override;
 
     template <class Work>
-    void guarded(Work work) noexcept {
+    [[gnu::always_inline]] void guarded(Work work) noexcept {
         lane_.guarded(work);
     }
 

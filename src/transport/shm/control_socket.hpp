@@ -42,7 +42,11 @@ public:
     /// Whether something waits for room in the socket.
     [[nodiscard]] bool backlog() const noexcept { return owes_ring_ || !withdrawn_.empty(); }
 
-    /// Makes no system call unless there is a backlog, or the peer has shared or unshared.
+    [[nodiscard]] bool quiet() const noexcept {
+        return !backlog() && peer_->notices.load() == notices_seen_;
+    }
+
+    /// Makes no system call while it is `quiet`.
     void poll() {
         if (backlog()) {
             send_backlog();

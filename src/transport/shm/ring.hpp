@@ -44,6 +44,9 @@ public:
 
     [[nodiscard]] std::byte* room() const noexcept { return frame_at(*own_, position_); }
 
+    /// Starts to take the next record's line from the reader, who is watching it.
+    void expect_frame() const noexcept { prefetch_to_write(&word_at(*own_, position_)); }
+
     void commit(std::size_t frame) noexcept {
         const std::uint64_t next = position_ + record_size(frame);
         // A line that was inside a record on the last lap holds bytes that could pass for a header.

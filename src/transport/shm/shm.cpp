@@ -121,20 +121,7 @@ public:
             return false;
         }
         flush();
-        // Seen before the ring is, so that the peer's last frames are not missed.
-        const bool ending = has_ended();
-        const bool delivered = deliver(handler);
-        if (ending) {
-            if (!delivered) {
-                over_ = true;
-                handler.on_link_down(cause_of_end());
-            }
-            return true;
-        }
-        control_.poll();
-        // Our own reads come first: the peer can do its own without us.
-        const bool copied = (!reader_.idle() && advance_reads()) || help();
-        return found_room() || delivered || copied || in_.corrupt();
+        return only_frames() ? deliver(handler) || in_.corrupt() : poll_everything(handler);
     }
 
     bool arm() override {
@@ -196,6 +183,28 @@ public:
     }
 
 private:
+    [[nodiscard]] bool only_frames() const noexcept {
+        return !has_ended() && control_.quiet() && reader_.idle() && !helper_.wanted() &&
+               wanted_room_ == 0;
+    }
+
+    [[gnu::noinline]] bool poll_everything(link_handler& handler) {
+        // Seen before the ring is, so that the peer's last frames are not missed.
+        const bool ending = has_ended();
+        const bool delivered = deliver(handler);
+        if (ending) {
+            if (!delivered) {
+                over_ = true;
+                handler.on_link_down(cause_of_end());
+            }
+            return true;
+        }
+        control_.poll();
+        // Our own reads come first: the peer can do its own without us.
+        const bool copied = (!reader_.idle() && advance_reads()) || help();
+        return found_room() || delivered || copied || in_.corrupt();
+    }
+
     /// Rings once for each time that the peer falls asleep.
     void wake(std::uint64_t asleep) noexcept {
         if (asleep != 0 && peer_->asleep.exchange(0) != 0) {
@@ -213,12 +222,15 @@ private:
 
     bool found_room() noexcept { return has_room() && std::exchange(wanted_room_, 0) != 0; }
 
-    bool deliver(link_handler& handler) {
+    [[gnu::always_inline]] bool deliver(link_handler& handler) {
         std::size_t count = 0;
         for (bool more = true; more && count < frames_per_poll; ++count) {
             const frame_view frame = in_.peek();
             if (frame.empty()) {
                 break;
+            }
+            if (count == 0) {
+                out_.expect_frame();  // An answer often follows, and this overlaps its first step.
             }
             more = handler.on_frame(frame);
             if (in_.pop(frame)) {
