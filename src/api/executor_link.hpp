@@ -27,8 +27,8 @@ public:
     [[nodiscard]] const boost::asio::any_io_executor& executor() const noexcept {
         return executor_;
     }
-    [[nodiscard]] bool is(const boost::asio::io_context::executor_type& other) const noexcept {
-        return plain_ == other;
+    [[nodiscard]] bool runs_on(const boost::asio::execution_context& io) const noexcept {
+        return plain_ && &plain_->context() == &io;
     }
 
     void on_started(const std::shared_ptr<core>& owner) noexcept;

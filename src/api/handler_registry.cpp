@@ -83,6 +83,9 @@ void handler_registry::add(handler_base& owed) noexcept {
     if (owed.older != nullptr) {
         owed.older->newer = &owed;
     }
+    if (owed.post == nullptr && awaited_++ == 0) {
+        io().get_executor().on_work_started();
+    }
 }
 
 void handler_registry::deliver(handler_base& done) noexcept {
@@ -96,12 +99,9 @@ void handler_registry::deliver(handler_base& done) noexcept {
     if (done.older != nullptr) {
         done.older->newer = done.newer;
     }
-    if (!posts_itself) {
-        done.next = nullptr;
-        *std::exchange(last_ready_, &done.next) = &done;
-    }
-    const bool needs_drain = !posts_itself && !std::exchange(drain_queued_, true);
-    if (!posts_itself && !needs_drain && !context_work) {
+    const bool needs_drain = !posts_itself && push_ready(done);
+    const bool was_last = !posts_itself && --awaited_ == 0;
+    if (!posts_itself && !needs_drain && !was_last && !context_work) {
         return;
     }
     ++posts_begun_;
@@ -111,14 +111,31 @@ void handler_registry::deliver(handler_base& done) noexcept {
     } else if (needs_drain) {
         queue_drain();
     }
+    if (was_last) {
+        io().get_executor().on_work_finished();
+    }
     context_work.reset();  // After the next line its execution context may be gone.
     ++posts_ended_;
 }
 
+void handler_registry::make_ready(handler_base& done) noexcept {
+    std::unique_lock lock(lock_);
+    if (push_ready(done)) {
+        lock.unlock();
+        queue_drain();
+    }
+}
+
+/// Returns whether the caller must queue a drain.
+bool handler_registry::push_ready(handler_base& done) noexcept {
+    done.next = nullptr;
+    *std::exchange(last_ready_, &done.next) = &done;
+    return !std::exchange(drain_queued_, true);
+}
+
 void handler_registry::queue_drain() noexcept {
     try {
-        queue_on(static_cast<asio::io_context&>(context()).get_executor(), drain(*this),
-                 asio::execution::relationship.fork);
+        queue_on(io().get_executor(), drain(*this), asio::execution::relationship.fork);
     } catch (const std::bad_alloc&) {
         log(log_level::error, "handlers were destroyed uncalled, for want of memory to queue them");
     }
@@ -135,8 +152,7 @@ handler_base* handler_registry::pop_ready() noexcept {
 // Another drain is queued before each handler runs, if any is left. So the others do not wait for
 // one that blocks, throws or runs the `io_context` itself, and its other threads take part.
 void handler_registry::run_ready() {
-    auto& io = static_cast<asio::io_context&>(context());
-    for (int count = 0; count < handlers_per_drain && (count == 0 || !io.stopped()); ++count) {
+    for (int count = 0; count < handlers_per_drain && (count == 0 || !io().stopped()); ++count) {
         std::unique_lock lock(lock_);
         drain_queued_ = drain_queued_ && count != 0;
         handler_base* const due = pop_ready();
@@ -148,7 +164,6 @@ void handler_registry::run_ready() {
         if (needs_drain) {
             queue_drain();
         }
-        io.get_executor().on_work_finished();  // This drain counts as work too.
         due->conclude(*due, true);
     }
 }
@@ -162,7 +177,6 @@ void handler_registry::discard_ready() noexcept {
         if (unrun == nullptr) {
             return;
         }
-        static_cast<asio::io_context&>(context()).get_executor().on_work_finished();
         unrun->conclude(*unrun, false);
     }
 }
@@ -217,18 +231,22 @@ void enlist(handler_base& owed, asio::execution_context* where) {
     }
 }
 
-bool enlist_on_io_context(handler_base& owed, const asio::any_io_executor& where) {
+handler_registry* batch_of(const asio::any_io_executor& where) {
     const auto* plain = plain_executor(where);
-    if (plain == nullptr) {
-        return false;
-    }
-    if (!owed.owner || !owed.owner->executor->is(*plain)) {
+    return plain != nullptr ? &handler_registry::of(plain->context()) : nullptr;
+}
+
+void enlist(handler_base& owed, handler_registry& batch) {
+    if (!owed.owner || !owed.owner->executor->runs_on(batch.context())) {
         owed.context_work =
             asio::prefer(executor_of(owed.owner.get()), asio::execution::outstanding_work.tracked);
     }
-    enlist(owed, &plain->context());
-    plain->on_work_started();
-    return true;
+    owed.deliver = deliver_to_handler;
+    batch.add(owed);
+}
+
+void make_ready(handler_registry& batch, handler_base& done) noexcept {
+    batch.make_ready(done);
 }
 
 }  // namespace millrace::detail

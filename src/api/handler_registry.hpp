@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <boost/asio/execution_context.hpp>
+#include <boost/asio/io_context.hpp>
 #include <memory>
 #include <millrace/detail/handler_operation.hpp>
 #include <vector>
@@ -30,6 +31,9 @@ public:
     void add(const std::shared_ptr<core>& user);
     void add(handler_base& owed) noexcept;
 
+    /// For an `io_context`: has the handler run of an operation that was never `add`ed.
+    void make_ready(handler_base& done) noexcept;
+
     /// Has the handler of a completed operation run.
     void deliver(handler_base& done) noexcept;
 
@@ -41,10 +45,15 @@ private:
     void queue_drain() noexcept;
     void run_ready();
     void discard_ready() noexcept;
+    bool push_ready(handler_base& done) noexcept;
     handler_base* pop_ready() noexcept;
+    boost::asio::io_context& io() noexcept {
+        return static_cast<boost::asio::io_context&>(context());
+    }
 
     spin_lock lock_;
     handler_base* newest_ = nullptr;
+    std::size_t awaited_ = 0;  ///< Those without a `post`, which hold one count of work together.
     operation* first_ready_ = nullptr;
     operation** last_ready_ = &first_ready_;
     bool drain_queued_ = false;  ///< Always, while any is ready.

@@ -115,36 +115,43 @@ class routed_channel : public routed_mailbox<Self, Base> {
 public:
     using routed_mailbox<Self, Base>::routed_mailbox;
 
-    bool try_send(int whom, std::uint64_t tag, segment data) noexcept final {
-        return this->owner()->is_plain(data, memory_hint::unknown) &&
-               send_on_the_spot(nullptr, whom, tag, data);
+    bool try_send(int whom, std::uint64_t tag, segment data, status* result) noexcept final {
+        if (!this->self().is_destination(whom) ||
+            !this->owner()->is_plain(data, memory_hint::unknown)) {
+            return false;
+        }
+        const driver::session held(this->owner()->drive);
+        return send_on_the_spot(*held, whom, tag, data, result) != lane::outcome::refused;
     }
 
     void send(operation& done, int whom, std::uint64_t tag, segments data,
               const transfer_options& how) final {
-        if (!this->self().is_destination(whom) || how.synchronous ||
-            !this->owner()->is_plain(data, how) || !send_on_the_spot(&done, whom, tag, data[0]))
-            [[unlikely]] {
-            send_in_full(done, whom, tag, data, how);
+        if (this->self().is_destination(whom) && !how.synchronous &&
+            this->owner()->is_plain(data, how)) [[likely]] {
+            const driver::session held(this->owner()->drive);
+            const lane::outcome sent = send_on_the_spot(*held, whom, tag, data[0], &done.result);
+            if (sent != lane::outcome::refused) [[likely]] {
+                done.gathered = sent == lane::outcome::gathered;
+                held->completions().complete(done);
+                return;
+            }
         }
+        send_in_full(done, whom, tag, data, how);
     }
 
     static bool is_destination(int /*whom*/) noexcept { return true; }
 
 private:
-    [[gnu::always_inline]] bool send_on_the_spot(operation* done, int whom, std::uint64_t tag,
-                                                 segment data) noexcept {
-        const driver::session held(this->owner()->drive);
+    [[gnu::always_inline]] lane::outcome send_on_the_spot(engine& held, int whom, std::uint64_t tag,
+                                                          segment data, status* result) noexcept {
         const auto [peer, space, member] = this->self().known(whom);
         const auto envelope = wire::envelope::of(wire::type::eager, space, member, tag);
-        const lane::outcome result =
-            peer != nullptr ? held->try_send(*peer, envelope, data) : lane::outcome::refused;
-        if (result != lane::outcome::refused && done != nullptr) {
-            done->result = peer->describe(envelope, data.size, protocol::eager);
-            done->gathered = result == lane::outcome::gathered;
-            held->completions().complete(*done);
+        const lane::outcome sent =
+            peer != nullptr ? held.try_send(*peer, envelope, data) : lane::outcome::refused;
+        if (sent != lane::outcome::refused && result != nullptr) {
+            *result = peer->describe(envelope, data.size, protocol::eager);
         }
-        return result != lane::outcome::refused;
+        return sent;
     }
 
     [[gnu::noinline]] void send_in_full(operation& done, int whom, std::uint64_t tag, segments data,

@@ -41,7 +41,7 @@ struct arguments {
 [[gnu::always_inline]] inline bool sent_on_the_spot(mode how, const arguments& call) {
     const envelope& to = call.other;
     return how == mode::standard && to.peer != MPI_PROC_NULL && call.bytes.contiguous() &&
-           to.on.all->try_send(to.peer, to.tags.tag, call.bytes.range());
+           to.on.all->try_send(to.peer, to.tags.tag, call.bytes.range(), nullptr);
 }
 
 /// A send's frame may stay in the link for the next ones to join, as with `communicator::send`.

@@ -135,7 +135,8 @@ void driver::let_go_and_deliver() noexcept {
     }
     if (in_turn) {
         delivering = false;
-        ++turns_done_;
+        // Release: the next turn's handlers are queued after ours.
+        turns_done_.store(turn + 1, std::memory_order_release);
     }
     // A sleeper counts itself and then looks at its requests, so one of us sees the other.
     if (news && sleepers_ != 0) {

@@ -54,6 +54,7 @@ inline void matcher::unpost(pending_receive& receive) noexcept {
 [[gnu::always_inline]] inline void matcher::start(operation& done, const selector& wanted,
                                                   buffer_list&& room, const conditions& how) {
     MILLRACE_ASSERT(engine_hold::held() && done.work == nullptr);
+    receiving_ = true;
     arrival* message = unmatched_.find(wanted.key);
     // Once the context is going, nothing would drive the GPU.
     if (message != nullptr && (!owner_.refusal() || pending_receive::is_plain(room, how))) {
@@ -159,7 +160,7 @@ bool matcher::on_eager(connection& from, const wire::envelope& to, frame_view pa
     pending_receive* receive = posted_.find(key_of(to, from.id()));
     if (receive == nullptr || !receive->takes_payload()) [[unlikely]] {
         on_arrival(arrival::eager(from, to, payload));
-        return true;
+        return !std::exchange(receiving_, false) || posted_.expects_more();
     }
     // Destroying it is enough to take the oldest receive out of its lists, and `from` is awake.
     if (receive->sequence() != 0 || receive->peer() == nullptr) {

@@ -60,8 +60,8 @@ public:
     void open_space(std::uint32_t space) { open_spaces_.insert(space); }
     void close_space(std::uint32_t space) noexcept;
 
-    /// Returns false if that has served the last receive that was expected to match. Then later
-    /// frames are better left in the link, from where they go straight to their buffers.
+    /// Returns false if the application is keeping up and has no receive for the next message yet.
+    /// Then later frames are better left in the link, from where they go straight to their buffers.
     bool on_eager(connection& from, const wire::envelope& to, frame_view payload);
     void on_arrival(arrival::pointer message);
 
@@ -80,6 +80,7 @@ private:
     posted_receives posted_;
     unmatched_messages unmatched_;
     intrusive_list<pending_receive> unbound_;
+    bool receiving_ = false;  ///< A receive has started since a message last found none.
     std::size_t awaiting_any_member_ = 0;
     std::unordered_set<std::uint32_t> open_spaces_;
 };

@@ -58,9 +58,10 @@ class MILLRACE_API channel : public mailbox {
 public:
     using mailbox::mailbox;
 
-    /// Sends a small message from pageable memory, if that can be done on the spot. `send` tries
-    /// the same first; this is for a caller that would have to make an operation for it.
-    virtual bool try_send(int rank, std::uint64_t tag, segment data) noexcept = 0;
+    /// Sends a small message from pageable memory, if that can be done on the spot, and fills in
+    /// `result` unless that is null. `send` tries the same first; this is for a caller that can
+    /// then spare itself the upkeep of an operation.
+    virtual bool try_send(int rank, std::uint64_t tag, segment data, status* result) noexcept = 0;
 
     virtual void send(operation& done, int rank, std::uint64_t tag, segments data,
                       const transfer_options& how) = 0;

@@ -49,11 +49,14 @@ inline const boost::asio::any_io_executor& executor_of(const handle* state) noex
 /// Prepares `owed` to be started. If `where` is destroyed first, it ends the operation.
 MILLRACE_API void enlist(handler_base& owed, boost::asio::execution_context* where);
 
-/// The same if `where` holds an `io_context`'s own executor, and says whether it does. This also
-/// holds work until the handler runs. Doing that through `any_io_executor` would
-/// take several copies of it, and memory from Asio, which recycles only two blocks a thread.
-MILLRACE_API bool enlist_on_io_context(handler_base& owed,
-                                       const boost::asio::any_io_executor& where);
+/// Where the handlers of `where` run in batches, if it holds an `io_context`'s own executor. The
+/// registry then holds the work for them. Doing that through `any_io_executor` would take several
+/// copies of it, and memory from Asio, which recycles only two blocks a thread.
+MILLRACE_API handler_registry* batch_of(const boost::asio::any_io_executor& where);
+MILLRACE_API void enlist(handler_base& owed, handler_registry& batch);
+
+/// Has the handler run of an operation that ended without being enlisted.
+MILLRACE_API void make_ready(handler_registry& batch, handler_base& done) noexcept;
 
 /// Has the context's executor poll the engine for a while, now that a handler waits on it.
 MILLRACE_API void poll_from_executor(const std::shared_ptr<core>& owner) noexcept;
@@ -112,7 +115,7 @@ class handler_operation final : public handler_base {
 public:
     using pointer = std::unique_ptr<handler_operation, discard>;
 
-    static pointer make(Handler&& handler, const handle* state) {
+    static pointer make(Handler&& handler) {
         typename traits::allocator_type memory(boost::asio::get_associated_allocator(handler));
         void* block = nullptr;
         if constexpr (pooled) {
@@ -121,22 +124,32 @@ public:
             block = traits::allocate(memory, 1);
         }
         pointer self(new (block) handler_operation(std::move(handler)));
-        if (state != nullptr) {
-            self->owner = state->owner();
-        }
         auto slot = boost::asio::get_associated_cancellation_slot(self->handler_);
         if (slot.is_connected()) {
             slot.template emplace<cancel_relay>(*self);
         }
-        const boost::asio::any_io_executor& fallback = executor_of(state);
-        const executor where = boost::asio::get_associated_executor(self->handler_, fallback);
-        if constexpr (pooled && std::is_same_v<executor, boost::asio::any_io_executor>) {
-            if (enlist_on_io_context(*self, where)) {
-                return self;
-            }
-        }
-        self->enlist_on(where, fallback);
         return self;
+    }
+
+    [[nodiscard]] handler_registry* batch(const handle* state) const {
+        if constexpr (pooled && std::is_same_v<executor, boost::asio::any_io_executor>) {
+            return batch_of(boost::asio::get_associated_executor(handler_, executor_of(state)));
+        } else {
+            return nullptr;
+        }
+    }
+
+    /// Prepares it to be started, given its `batch`.
+    void enlist(const handle* state, handler_registry* batch) {
+        if (state != nullptr) {
+            owner = state->owner();
+        }
+        if (batch != nullptr) {
+            detail::enlist(*this, *batch);
+        } else {
+            const boost::asio::any_io_executor& fallback = executor_of(state);
+            enlist_on(boost::asio::get_associated_executor(handler_, fallback), fallback);
+        }
     }
 
 private:
@@ -176,7 +189,7 @@ private:
             context_work =
                 boost::asio::prefer(fallback, boost::asio::execution::outstanding_work.tracked);
         }
-        enlist(*this, context_of(own));
+        detail::enlist(*this, context_of(own));
     }
 
     static bool is_fallback(const executor& own, const boost::asio::any_io_executor& fallback) {

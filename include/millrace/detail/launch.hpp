@@ -92,8 +92,17 @@ struct initiation {
     void operator()(Handler handler, const Args&... args) && {
         // Once started, the handler may run on another thread and destroy what owns `this`.
         const std::shared_ptr<State> held = std::move(state);
-        auto* done =
-            handler_operation<Result, Handler>::make(std::move(handler), held.get()).release();
+        auto made = handler_operation<Result, Handler>::make(std::move(handler));
+        handler_registry* const batch = made->batch(held.get());
+        if constexpr (requires { Start::on_the_spot(*held, made->result, args...); }) {
+            if (batch != nullptr && held && Start::on_the_spot(*held, made->result, args...)) {
+                make_ready(*batch, *made.release());
+                poll_from_executor(held->owner());
+                return;
+            }
+        }
+        made->enlist(held.get(), batch);
+        auto* const done = made.release();
         if (!held) {
             reject_empty_handle(*done);
             return;
@@ -128,6 +137,13 @@ struct start_send {
     void operator()(channel& through, operation& done, int rank, std::uint64_t tag,
                     const Buffers& data, const transfer_options& how) const {
         with_segments(data, [&](segments list) { through.send(done, rank, tag, list, how); });
+    }
+
+    template <std::convertible_to<boost::asio::const_buffer> Buffer>
+    static bool on_the_spot(channel& through, status& result, int rank, std::uint64_t tag,
+                            const Buffer& data, const transfer_options& how) noexcept {
+        return !how.synchronous && !how.stream && how.memory == memory_hint::unknown &&
+               through.try_send(rank, tag, to_segment(data), &result);
     }
 };
 
