@@ -20,6 +20,9 @@ constexpr std::chrono::nanoseconds gpu_patience = 500us;
 /// A polling caller looks at the sleeping links once in this many idle polls.
 constexpr unsigned polls_per_look = 128;
 
+/// Linux's shortest time slice is 700 us.
+constexpr int slice_in_patiences = 7;
+
 constexpr unsigned gpu_posts_per_poll = 48;
 
 [[gnu::tls_model("initial-exec")]] thread_local bool delivering = false;
@@ -236,25 +239,25 @@ bool driver::spin(std::span<request_base* const> requests, time_point deadline) 
 
 /// The same, for as long as others take the core and give it back soon.
 bool driver::yield(std::span<request_base* const> requests, time_point deadline) noexcept {
-    time_point now = time_point::clock::now();
-    if (!yielding_.allows(now)) {
+    if (!yielding_.allows()) {
         return false;
     }
-    bool others_ran = true;
-    for (time_point idle_since = now;;) {
+    time_point now = time_point::clock::now();
+    time_point idle_since = now;
+    for (bool others_ran = true;;) {
         idle_since = turn() ? now : idle_since;
         if (any_done(requests)) {
             return true;
         }
-        if (!others_ran || now >= deadline || now - idle_since >= 5 * patience_) {
+        if (!others_ran || now >= deadline || now - idle_since >= tick_period()) {
             return false;
         }
         const time_point start = time_point::clock::now();
         std::this_thread::yield();
         now = time_point::clock::now();
         others_ran = now - start > patience_ / 100;
-        if (now - start > 7 * patience_) {
-            yielding_.on_lost(start, now);
+        if (now - start > slice_in_patiences * patience_) {
+            yielding_.on_lost(now - start);
             return false;
         }
     }

@@ -13,8 +13,8 @@ constexpr auto relaxed = std::memory_order_relaxed;  // See the header.
 /// What a spin that pays adds, and the least that is worth spinning for.
 constexpr std::chrono::nanoseconds step = 2us;
 
-/// Trials in vain then cost a wait under half a microsecond.
-constexpr unsigned most_waits_between_trials = 256;
+/// Trials in vain then cost a wait a fifth of a microsecond.
+constexpr unsigned most_waits_between_trials = 512;
 
 }  // namespace
 
@@ -59,7 +59,7 @@ void spin_policy::on_wasted(duration spent, duration patience) noexcept {
     if (spent >= patience) {
         const unsigned gap = waits_between_trials_.load(relaxed);
         waits_until_trial_.store(gap, relaxed);
-        waits_between_trials_.store(std::min(2 * gap, most_waits_between_trials), relaxed);
+        waits_between_trials_.store(std::min(8 * gap, most_waits_between_trials), relaxed);
     }
 }
 

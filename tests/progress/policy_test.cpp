@@ -1,5 +1,5 @@
 #include "progress/spin_policy.hpp"
-
+#include "progress/yield_policy.hpp"
 #include "support/catch.hpp"
 
 namespace millrace::test {
@@ -49,7 +49,7 @@ TEST_CASE("spinning comes back once it pays again") {
     const duration delay = GENERATE(duration(1us), duration(30us), duration(95us));
     detail::spin_policy policy;
     wait(policy, 10'000, 1s);
-    CHECK(wait(policy, 1000, delay).slept <= 257);
+    CHECK(wait(policy, 1000, delay).slept <= 513);
     CHECK(wait(policy, 1000, delay).slept == 0);
 }
 
@@ -59,6 +59,31 @@ TEST_CASE("a pause now and then does not make the quick waits between sleep") {
         wait(policy, 1, 1s);
         CHECK(wait(policy, 20, 1us).slept == 0);
     }
+}
+
+TEST_CASE("beside a busy thread yields lose a wait at most a microsecond") {
+    detail::yield_policy policy;
+    duration lost{};
+    for (int waits = 1; waits <= 100'000; ++waits) {
+        if (policy.allows()) {
+            policy.on_lost(3ms);
+            lost += 3ms;
+            REQUIRE(lost <= waits * 1us);
+        }
+    }
+    CHECK(lost > 0ms);
+}
+
+TEST_CASE("a yield that loses a time slice now and then does not stop the yielding") {
+    detail::yield_policy policy;
+    int refused = 0;
+    for (int waits = 1; waits <= 100'000; ++waits) {
+        refused += policy.allows() || waits < 10'000 ? 0 : 1;
+        if (waits % 5000 == 0) {
+            policy.on_lost(1ms);
+        }
+    }
+    CHECK(refused == 0);
 }
 
 }  // namespace millrace::test
