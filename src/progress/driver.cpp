@@ -20,6 +20,8 @@ constexpr std::chrono::nanoseconds gpu_patience = 500us;
 /// A polling caller looks at the sleeping links once in this many idle polls.
 constexpr unsigned polls_per_look = 128;
 
+constexpr std::chrono::nanoseconds longest_gathering = 100us;
+
 /// Linux's shortest time slice is 700 us.
 constexpr int slice_in_patiences = 7;
 
@@ -89,7 +91,7 @@ void driver::release_with_chores(role as) noexcept {
         if (engine_.gathering()) {
             gathered_ = true;
             if (!flush_timer_running_.exchange(true)) {
-                flush_timer_.start(patience_);
+                flush_timer_.start(longest_gathering);
             }
         }
         if (as != role::progress_thread && !ticking_ &&
@@ -369,7 +371,7 @@ void driver::on_flush_due() noexcept {
     // The holder does it as it lets go, unless it has just looked.
     housekeeping_due_.store(true, relaxed);
     if (!flush_timer_running_.exchange(true)) {
-        flush_timer_.start(patience_);
+        flush_timer_.start(longest_gathering);
     }
 }
 

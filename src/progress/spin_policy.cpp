@@ -29,8 +29,9 @@ std::chrono::nanoseconds usual_patience() noexcept {
             }
             fastest = std::min(fastest, std::chrono::steady_clock::now() - start);
         }
-        // Sleeping and being woken costs about as much as some hundreds of these.
-        return std::clamp<std::chrono::nanoseconds>(400 * fastest / calls, 100us, 2ms);
+        // A processor takes about 100 ns for one, and 400 at the worst.
+        const std::chrono::nanoseconds call = fastest / calls;
+        return call <= 400ns ? 100us : std::min<std::chrono::nanoseconds>(1500 * call, 2ms);
     }();
     return patience;
 }

@@ -131,7 +131,7 @@ int queue_pair::post_receives(std::size_t count) noexcept {
     return ibv_post_recv(id_->qp, receive_chain_.data(), &refused);
 }
 
-void queue_pair::take_cq_events() noexcept {
+bool queue_pair::take_cq_events() noexcept {
     unsigned taken = 0;
     ibv_cq* source = nullptr;
     void* unused = nullptr;
@@ -141,6 +141,7 @@ void queue_pair::take_cq_events() noexcept {
     if (taken > 0) {
         ibv_ack_cq_events(cq_.get(), taken);
     }
+    return taken > 0;
 }
 
 }  // namespace millrace::detail

@@ -34,8 +34,8 @@ public:
     /// Posts again the `count` receive buffers that have been out longest. Returns an errno.
     int post_receives(std::size_t count) noexcept;
 
-    /// Takes the events off the completion channel.
-    void take_cq_events() noexcept;
+    /// Takes the events off the completion channel, and says whether there were any.
+    bool take_cq_events() noexcept;
 
     [[nodiscard]] cm_channel& events() noexcept { return events_; }
     [[nodiscard]] window_pool& windows() noexcept { return windows_; }

@@ -400,10 +400,10 @@ bool verbs_link::arm() {
 }
 
 void verbs_link::disarm(bool signalled) {
-    if (!signalled || phase_ == phase::shut) {
+    // Any other descriptor that is ready stays so, and signals again.
+    if (!signalled || phase_ == phase::shut || pair_->take_cq_events()) {
         return;
     }
-    pair_->take_cq_events();
     while (const auto event = pair_->events().next()) {
         on_cm_event(*event);
     }
