@@ -32,6 +32,7 @@ enum class error {
     device_failure,       ///< The GPU driver reported an error.
     startup_failed,       ///< The ranks of a job could not find each other.
     communicator_broken,  ///< A collective of this communicator has failed, on some rank.
+    transfer_aborted,     ///< The other side aborted this transfer. The connection goes on.
 };
 
 /// The category of every `error`.

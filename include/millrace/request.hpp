@@ -23,8 +23,8 @@ struct request_access;
 /// An operation to test or wait on, as in MPI. No `io_context` needs to run: a thread that waits
 /// drives the transfers itself. An empty request counts as complete and successful.
 ///
-/// `cancel()` may be called while another thread waits; other calls on one request must not
-/// overlap.
+/// `cancel()` and `abort()` may be called while another thread waits; other calls on one request
+/// must not overlap.
 template <class Result>
 class [[nodiscard]] basic_request {
 public:
@@ -90,6 +90,13 @@ public:
     void cancel() noexcept {
         if (!done()) {
             detail::cancel(*state_->owner, *state_);
+        }
+    }
+
+    /// Ends the operation even in mid-transfer. The buffer is free once it has completed.
+    void abort() noexcept {
+        if (!done()) {
+            detail::abort(*state_->owner, *state_);
         }
     }
 

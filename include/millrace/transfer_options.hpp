@@ -32,7 +32,7 @@ private:
     }
 };
 
-/// Optional settings of one operation. Operations without a buffer use `timeout` alone.
+/// Optional settings of one operation. Operations without a buffer use the time limits alone.
 struct transfer_options {
     /// Bounds the time to match. A matched operation finishes and reports its real result.
     std::optional<time_limit> timeout = std::nullopt;
@@ -44,6 +44,9 @@ struct transfer_options {
     bool synchronous = false;
 
     memory_hint memory = memory_hint::unknown;
+
+    /// Bounds the whole operation: it then ends with `timed_out`, even in mid-transfer.
+    std::optional<time_limit> abort_after = std::nullopt;
 };
 
 // GCC 12 destroys the members of a braced temporary twice inside co_await.

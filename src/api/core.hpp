@@ -77,7 +77,8 @@ public:
                 return;
             }
             const conditions terms{how.timeout ? deadline_after(*how.timeout) : never, how.stream,
-                                   how.synchronous};
+                                   how.synchronous,
+                                   how.abort_after ? deadline_after(*how.abort_after) : never};
             const driver::session held(drive);
             begin(*held, std::move(buffer), terms);
         } catch (const std::bad_alloc&) {
@@ -89,10 +90,10 @@ public:
     template <class Begin>
     void start(operation& done, const transfer_options& how, Begin begin) noexcept {
         const segment none;
-        start(done, {&none, 1}, how,
-              [&](engine& held, buffer_list&& /*none*/, const conditions& terms) {
-                  begin(held, terms);
-              });
+        start(done, {&none, 1}, how, [&](engine& held, buffer_list&& /*none*/, conditions terms) {
+            terms.deadline = std::min(terms.deadline, terms.abort_at);
+            begin(held, terms);
+        });
     }
 
     /// Calls `post(engine&, operation&)` with the engine held and an operation that nobody waits

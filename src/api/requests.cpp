@@ -16,6 +16,13 @@ void cancel(core& owner, operation& done) noexcept {
     }
 }
 
+void abort(core& owner, operation& done) noexcept {
+    if (!owner.inherited()) {
+        const time_point now = time_point::clock::now();
+        driver::session(owner.drive)->completions().abort(done, operation_aborted(), now);
+    }
+}
+
 void detach(request_base& pending, void (*destroy)(operation&) noexcept) noexcept {
     if (!pending.done()) {
         const std::shared_ptr<core> owner =

@@ -26,7 +26,8 @@ public:
     void receive(operation& done, int whom, match tags, segments room,
                  const transfer_options& how) final {
         core& in = *this->owner();
-        if (!self().is_source(whom) || how.timeout || !in.is_plain(room, how)) [[unlikely]] {
+        if (!self().is_source(whom) || how.timeout || how.abort_after || !in.is_plain(room, how))
+            [[unlikely]] {
             receive_in_full(done, whom, tags, room, how);
             return;
         }

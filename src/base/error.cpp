@@ -110,6 +110,8 @@ const char* describe(error kind) {
             return "the ranks of the job could not find each other";
         case error::communicator_broken:
             return "a collective of this communicator has failed";
+        case error::transfer_aborted:
+            return "the peer aborted the transfer";
     }
     return "unknown millrace error";
 }

@@ -61,6 +61,7 @@ public:
     [[nodiscard]] T& front() const noexcept { return static_cast<T&>(*head_.next()); }
     [[nodiscard]] T& back() const noexcept { return static_cast<T&>(*head_.previous()); }
     iterator begin() noexcept { return iterator(head_.next()); }
+    static iterator at(T& element) noexcept { return iterator(&element); }
     iterator end() noexcept { return iterator(&head_); }
 
     void push_back(T& element) noexcept { static_cast<hook&>(element).link_before(head_); }

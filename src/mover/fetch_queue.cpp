@@ -1,5 +1,7 @@
 #include "mover/fetch_queue.hpp"
 
+#include <bit>
+
 #include "mover/inbound.hpp"
 #include "mover/lane.hpp"
 
@@ -10,31 +12,59 @@ inbound* fetch_queue::find(std::uint32_t id) const noexcept {
     return found != by_id_.end() ? found->second : nullptr;
 }
 
-void fetch_queue::line_up(transfer& fetcher) noexcept {
-    line_.push_back(fetcher);
+void fetch_queue::line_up(inbound& fetcher, std::size_t size) {
+    const std::size_t index =
+        std::min<std::size_t>((std::bit_width(size / (largest_urgent + 1)) + 1) / 2,
+                              std::tuple_size_v<decltype(lines::by_size)> - 1);
+    if ((!lines_ || lines_->by_size[index].empty()) && fetcher.advance()) {
+        return;
+    }
+    if (!lines_) {
+        lines_ = std::make_unique<lines>();
+    }
+    lines_->by_size[index].push_back(fetcher);
 }
 
 bool fetch_queue::pump() {
+    if (!lines_) {
+        return false;
+    }
     const std::uint64_t before = lane_.frames_sent();
+    auto& [by_size, turn] = *lines_;
+    bool any_left = false;
+    for (std::size_t count = 0, index = turn; count < by_size.size(); ++count) {
+        auto& line = by_size[index];
+        index = (index + 1) % by_size.size();
+        const std::size_t asked = window_.total();
+        serve(line);
+        turn = window_.total() > asked ? index : turn;
+        any_left = any_left || !line.empty();
+    }
+    if (!any_left) {
+        lines_.reset();
+    }
+    return lane_.frames_sent() != before || !lane_.usable();
+}
+
+void fetch_queue::serve(intrusive_list<transfer, in_line>& line) {
     // One that waits for its registration may hold the chunk that the first in line needs.
     std::size_t patience = staging_depth + 1;
-    for (transfer& each : line_) {
+    for (transfer& each : line) {
+        if (!lane_.usable()) {
+            return;
+        }
         if (static_cast<inbound&>(each).advance()) {
             intrusive_list<transfer, in_line>::remove(each);
         } else if (--patience == 0) {
-            break;
-        }
-        if (!lane_.usable()) {
-            return true;
+            return;
         }
     }
-    return lane_.frames_sent() != before;
 }
 
 void fetch_queue::on_piece(const wire::control& frame, frame_view rest) {
     inbound* const fetcher = find(frame.id);
     if (fetcher == nullptr) {
-        lane_.owner().violation("it sent part of a message that nothing is receiving");
+        discard_piece(frame);
     } else if (frame.kind == wire::type::offer) {
         fetcher->on_offer(frame, rest);
     } else if (frame.kind == wire::type::data && rest.size() == frame.size) {
@@ -47,8 +77,34 @@ void fetch_queue::on_piece(const wire::control& frame, frame_view rest) {
     }
 }
 
+void fetch_queue::discard_piece(const wire::control& frame) {
+    if (!discarding_.contains(frame.id)) {
+        lane_.owner().violation("it sent part of a message that nothing is receiving");
+    } else if (frame.kind != wire::type::stream) {
+        return;
+    } else if (lane_.traits().streams && frame.size != 0 && frame.size <= stream_piece) {
+        streaming_ = nullptr;
+        const segment nowhere{nullptr, frame.size};
+        lane_.carrier().receive_stream({&nowhere, 1});
+        lane_.carrier().detach_received_stream();
+    } else {
+        lane_.owner().violation("part of its message is malformed");
+    }
+}
+
+void fetch_queue::discard_rest(std::uint32_t id) {
+    discarding_.insert(id);
+    if (streaming_ == find(id)) {
+        lane_.owner().touch();
+        lane_.carrier().detach_received_stream();
+        streaming_ = nullptr;
+    }
+}
+
 void fetch_queue::on_stream_received() {
-    std::exchange(streaming_, nullptr)->on_stream_received();
+    if (inbound* const fetcher = *std::exchange(streaming_, std::nullopt)) {
+        fetcher->on_stream_received();
+    }
 }
 
 void fetch_queue::end_all(const error_code& why) noexcept {

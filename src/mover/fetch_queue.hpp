@@ -1,6 +1,10 @@
 #pragma once
 
+#include <array>
 #include <map>
+#include <memory>
+#include <optional>
+#include <set>
 
 #include "base/blocks.hpp"
 #include "base/intrusive_list.hpp"
@@ -24,29 +28,45 @@ public:
     [[nodiscard]] inbound* find(std::uint32_t id) const noexcept;
     [[nodiscard]] std::size_t size() const noexcept { return by_id_.size(); }
 
-    /// For one that must wait for chunks or pins.
-    void line_up(transfer& fetcher) noexcept;
-    [[nodiscard]] bool waiting() const noexcept { return !line_.empty(); }
+    /// Has it ask for its stretches: now as far as it may, and the rest in its turn.
+    void line_up(inbound& fetcher, std::size_t size);
+    [[nodiscard]] bool waiting() const noexcept { return lines_ != nullptr; }
     bool pump();
 
     /// A `data`, `stream` or `offer` frame.
     void on_piece(const wire::control& frame, frame_view rest);
     void on_stream_received();
-    [[nodiscard]] bool streaming() const noexcept { return streaming_ != nullptr; }
+    [[nodiscard]] bool streaming() const noexcept { return streaming_.has_value(); }
+
+    /// What comes for this transfer from now on is thrown away, until its id is used again.
+    void discard_rest(std::uint32_t id);
+    void on_id_reused(std::uint32_t id) noexcept { discarding_.erase(id); }
 
     /// The link has been shut.
     void end_all(const error_code& why) noexcept;
 
+    [[nodiscard]] usage& window() noexcept { return window_; }
     [[nodiscard]] usage& chunks() noexcept { return chunks_; }
     [[nodiscard]] usage& pinned_bytes() noexcept { return pinned_bytes_; }
 
 private:
+    /// One line for each power of four of the size. They take turns, and each keeps its order.
+    struct lines {
+        std::array<intrusive_list<transfer, in_line>, 10> by_size;
+        std::size_t turn = 0;
+    };
+
+    void serve(intrusive_list<transfer, in_line>& line);
+    void discard_piece(const wire::control& frame);
+
     lane& lane_;
-    intrusive_list<transfer, in_line> line_;
+    std::unique_ptr<lines> lines_;  ///< Null unless some may be waiting.
     std::map<std::uint32_t, inbound*, std::less<>,
              block_allocator<std::pair<const std::uint32_t, inbound*>>>
         by_id_;
-    inbound* streaming_ = nullptr;
+    std::set<std::uint32_t> discarding_;
+    std::optional<inbound*> streaming_;  ///< Null for a stream that is thrown away.
+    usage window_;
     usage chunks_;
     usage pinned_bytes_;
 };

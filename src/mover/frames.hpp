@@ -66,6 +66,7 @@ struct control {
     static constexpr std::uint8_t answer = 4;       ///< A credit answers `starved`.
     static constexpr std::uint8_t congested = 8;    ///< And is not enough: announce instead.
     static constexpr std::uint8_t for_device = 16;  ///< A want is for device memory.
+    static constexpr std::uint8_t aborts = 32;      ///< A withdrawal holds although it has matched.
 
     type kind{};
     std::uint8_t flags = 0;

@@ -47,8 +47,31 @@ void inbound::resume() {
         upload_.copy_in(0, own_bytes_, size_, gpu_step::host_side::batched);
         opened_ = size_;
         finish_if_whole();
-    } else if (!list_hook<in_line>::linked() && !advance()) {
-        over().fetches().line_up(*this);
+    } else if (!list_hook<in_line>::linked()) {
+        over().fetches().line_up(*this, size_);
+    }
+}
+
+void inbound::stop(const error_code& why) noexcept {
+    if (ended() || stage_ == stage::stopping) {
+        return;
+    }
+    if (engaged()) {
+        stage_ = stage::stopping;
+        stopped_for_ = why;
+        list_hook<in_line>::unlink();
+        end_if_stopped();
+    } else if (gated()) {
+        end(why);
+    }
+}
+
+void inbound::end_if_stopped() noexcept {
+    if (stage_ == stage::stopping && fetches_.empty() && over().usable()) {
+        over().guarded([this] {
+            over().fetches().discard_rest(id());
+            end(stopped_for_);
+        });
     }
 }
 
@@ -62,6 +85,9 @@ void inbound::on_ending() noexcept {
 bool inbound::advance() {
     while (opened_ < size_) {
         if (stretches_.empty() || stretches_.back().asked) {
+            if (size_ > largest_urgent && over().fetches().window().total() >= lane_window) {
+                return false;
+            }
             stretches_.emplace_back(*this, opened_);
         }
         stretch& next = stretches_.back();
@@ -69,6 +95,8 @@ bool inbound::advance() {
             return false;
         }
         opened_ += next.size;
+        next.of_window.add(over().fetches().window(),
+                           next.size / speedup_of(next.reach, whole_reach_));
         ask(next);
     }
     finish_if_whole();
@@ -83,11 +111,12 @@ bool inbound::prepare(stretch& next) {
     room.size = std::min(room.size, size_ * room.extents);  // A short message in a long buffer.
     switch (choose_landing(over().traits(), room)) {
         case landing::direct:
-            next.size = size_ - next.offset;
             next.reach = direct_reach(over().traits(), room);
             if (may_copy_on_gpu(room)) {
                 next.reach |= wire::reach::device;
             }
+            next.size = std::min(size_ - next.offset,
+                                 largest_stretch * speedup_of(next.reach, whole_reach_));
             return true;
         case landing::pinned:
             if (const pinning state = pin_stretch(next); state != pinning::refused) {
@@ -114,7 +143,7 @@ bool inbound::may_copy_on_gpu(const buffer_shape& room) const {
 
 pinning inbound::pin_stretch(stretch& next) {
     next.size = 0;
-    const std::size_t left = size_ - next.offset;
+    const std::size_t left = std::min(size_ - next.offset, largest_stretch);
     while (next.size < left && !next.pins.full()) {
         extent part = buffer().at(next.offset + next.size, left - next.size);
         const pinning state =
@@ -232,7 +261,7 @@ void inbound::on_stream_received() {
 }
 
 void inbound::on_offer(const wire::control& frame, frame_view places) {
-    if (const stretch* in = claim(frame)) {
+    if (const stretch* in = claim(frame); in != nullptr && stage_ != stage::stopping) {
         fetches_.emplace_back(*this, frame, fetch::target{in->staged(frame.offset), in->pins})
             .start(places, in->reach);
     }
@@ -248,6 +277,10 @@ void inbound::on_fetched(const fetch& job, bool arrived) {
     if ((offer.flags & wire::control::receipt) != 0) {
         over().post({.kind = wire::type::taken, .id = id(), .offset = offer.offset});
     }
+    if (!arrived && stage_ == stage::stopping) {
+        end_if_stopped();
+        return;
+    }
     if (!arrived) {
         in.promised -= offer.size;
         in.reach &= static_cast<std::uint8_t>(~offer.reach);
@@ -260,6 +293,7 @@ void inbound::on_fetched(const fetch& job, bool arrived) {
         note(protocol::device_copy);
     }
     on_landed(in, offer.size);
+    end_if_stopped();
 }
 
 void inbound::on_landed(stretch& in, std::size_t size) {

@@ -28,9 +28,14 @@ public:
 
     void on_ready();
 
+    /// Ends it with `why` once nothing is reading the peer's memory, unless that makes it whole.
+    /// The connection goes on.
+    void stop(const error_code& why) noexcept;
+    [[nodiscard]] const error_code& stopped_for() const noexcept { return stopped_for_; }
+
     // For the `fetch_queue`.
 
-    /// Asks for stretches. False if it has to wait for chunks or pins.
+    /// Asks for stretches. False if it has to wait for the window, chunks or pins.
     bool advance();
     void on_data(const wire::control& frame, frame_view bytes);
     void on_stream(const wire::control& frame);
@@ -47,7 +52,7 @@ private:
     /// The peer's part is over: `whole` if it supplied all that was wanted.
     virtual void on_disengaged(bool whole) noexcept = 0;
 
-    enum class stage : std::uint8_t { unmatched, awaiting_source, moving, whole };
+    enum class stage : std::uint8_t { unmatched, awaiting_source, moving, stopping, whole };
 
     struct stretch final : gpu_step {
         stretch(inbound& of, std::size_t from) noexcept : gpu_step(of), offset(from) {}
@@ -66,6 +71,7 @@ private:
         std::uint8_t reach = 0;
         staging_pool::chunk chunk;
         pin_set pins;
+        usage::share of_window;
     };
 
     struct upload_step final : gpu_step {
@@ -91,12 +97,14 @@ private:
     void on_landed(stretch& in, std::size_t size);
     void close(stretch& in);
     void finish_if_whole();
+    void end_if_stopped() noexcept;
     void note(protocol way) noexcept;
 
     stage stage_ = stage::unmatched;
     bool nic_wrote_device_ = false;
     std::uint8_t whole_reach_ = 0;
     wire::place whole_place_;
+    error_code stopped_for_;
     const std::byte* own_bytes_ = nullptr;
     std::size_t size_ = 0;    ///< What fits in the buffer.
     std::size_t opened_ = 0;  ///< How far the stretches that were asked for reach.

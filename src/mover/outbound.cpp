@@ -42,7 +42,7 @@ void outbound::on_gate_open() {
     }
 }
 
-std::uint8_t outbound::offer_whole(wire::place& where) {
+std::uint8_t outbound::locate_whole(wire::place& where) {
     const link_traits& link = over().traits();
     const supply way = choose_supply(link, locator_.shape(), wire::reach::any, false);
     const extent all = buffer().at(0, buffer().size());
@@ -77,6 +77,9 @@ void outbound::on_want(const wire::control& frame) {
         over().owner().violation("it asked for bytes that the message does not have");
         return;
     }
+    if (stopped_) {
+        return;
+    }
     wanted_.push_back(
         {frame.offset, frame.size, frame.reach, (frame.flags & wire::control::for_device) != 0});
     if (!list_hook<in_line>::linked()) {
@@ -93,6 +96,14 @@ void outbound::on_taken(const wire::control& frame) {
     } else {
         release(taken);
     }
+}
+
+bool outbound::stop() noexcept {
+    stopped_ = true;
+    list_hook<in_line>::unlink();
+    list_hook<with_pieces>::unlink();
+    over().supplies().detach_stream(*this);
+    return !exposed_;
 }
 
 void outbound::on_stream_ended() noexcept {
@@ -124,6 +135,7 @@ void outbound::on_revoked(window_set& windows) noexcept {
 }
 
 void outbound::on_ending() noexcept {
+    list_hook<with_pieces>::unlink();
     revoke(whole_windows_);
     for (piece& each : pieces_) {
         revoke(each.windows);
@@ -141,28 +153,28 @@ void outbound::on_woken() noexcept {
     }
 }
 
-outbound::outcome outbound::advance(std::size_t& budget) {
-    bool blocked = false;
-    while (!blocked && !wanted_.empty()) {
-        blocked = !supply_next(wanted_.front(), budget);
-        if (wanted_.front().size == 0) {
-            wanted_.pop_front();
+bool outbound::supply_range(std::size_t& budget) {
+    while (wanted_.front().size != 0) {
+        if (!supply_next(wanted_.front(), budget)) {
+            return false;
         }
     }
-    bool waiting = false;
+    wanted_.pop_front();
+    return true;
+}
+
+bool outbound::supply_pieces(std::size_t& budget) {
+    bool filling = false;
     for (auto each = pieces_.begin(); each != pieces_.end();) {
         while (each->progress == piece::stage::filled && each->rest.size != 0) {
             if (!supply_staged(*each, budget)) {
-                return outcome::blocked;
+                return false;
             }
         }
-        waiting = waiting || each->progress == piece::stage::filling;
+        filling = filling || each->progress == piece::stage::filling;
         each = each->progress == piece::stage::filled ? pieces_.erase(each) : std::next(each);
     }
-    if (blocked) {
-        return outcome::blocked;
-    }
-    return waiting ? outcome::waiting : outcome::finished;
+    return !filling;
 }
 
 bool outbound::supply_next(range& wanted, std::size_t& budget) {
@@ -277,6 +289,7 @@ bool outbound::send_offer(wire::control header, std::span<const wire::place> pla
     if (frame == nullptr) {
         return false;
     }
+    exposed_ = true;
     header.kind = wire::type::offer;
     header.id = id();
     std::memcpy(wire::put(frame, header), places.data(), places.size_bytes());
@@ -295,6 +308,7 @@ bool outbound::stage(range& wanted, std::size_t& budget) {
         pieces_.pop_back();
         return false;
     }
+    over().supplies().on_staged(*this);
     staged.copy_out(covers.offset, staged.chunk.data(), covers.size, gpu_step::host_side::pinned);
     if (!staged.running()) {
         staged.progress = piece::stage::filled;
@@ -331,6 +345,7 @@ bool outbound::relay(range& wanted) {
     piece& relayed = pieces_.emplace_back(*this, covers);
     relayed.relay = std::move(chunk);
     relayed.relay_held.add(held, 1);
+    over().supplies().on_staged(*this);
     relayed.copy(ordinal, copy_direction::on_device, ranges);
     wanted.offset += covers.size;
     wanted.size -= covers.size;

@@ -6,17 +6,12 @@
 
 namespace millrace::detail {
 
+struct with_pieces;
+
 /// The end of a transfer that has the bytes: it supplies the ranges that the other end wants, piece
 /// by piece. It can also bring a small device buffer to the host, for its customer to send.
-class outbound : public transfer {
+class outbound : public transfer, public list_hook<with_pieces> {
 public:
-    /// What a turn came to.
-    enum class outcome : std::uint8_t {
-        finished,  ///< Nothing is left to supply.
-        waiting,   ///< On its own copies or registration, so the next transfer may go.
-        blocked,   ///< On something that the next transfer needs too.
-    };
-
     ~outbound() override;
 
     /// Starts at once, or once it is no longer gated.
@@ -27,7 +22,11 @@ public:
     [[nodiscard]] std::byte* downloaded() const noexcept { return payload_; }
 
     /// The place of the whole buffer and the way to reach it, if that needs no slow work; or 0.
-    std::uint8_t offer_whole(wire::place& where);
+    std::uint8_t offer_whole(wire::place& where) {
+        const std::uint8_t reach = locate_whole(where);
+        exposed_ = reach != 0;
+        return reach;
+    }
 
     /// The peer knows it by `id` from now on.
     using transfer::engage;
@@ -35,10 +34,18 @@ public:
     void on_want(const wire::control& frame);
     void on_taken(const wire::control& frame);
 
-    // For the `supply_queue`.
+    /// Supplies no more. Returns whether it can end without the peer, which it can unless the peer
+    /// has been told where any bytes lie.
+    bool stop() noexcept;
 
-    /// Supplies what it can, copying no more than `budget` bytes, which it reduces.
-    outcome advance(std::size_t& budget);
+    // For the `supply_queue`. These two copy no more than `budget` bytes, which they reduce.
+
+    /// Supplies the oldest range that is wanted, or stages it. False if that must wait.
+    bool supply_range(std::size_t& budget);
+    [[nodiscard]] bool wanted() const noexcept { return !wanted_.empty(); }
+
+    /// Supplies the pieces that have been staged. False while any is left.
+    bool supply_pieces(std::size_t& budget);
 
     /// The link has finished with this transfer's stream, or has been shut.
     void on_stream_ended() noexcept;
@@ -92,12 +99,15 @@ private:
     bool relay(range& wanted);
     bool send_bytes(range& wanted, piece* staged, std::size_t& budget);
 
+    std::uint8_t locate_whole(wire::place& where);
     bool supply_staged(piece& staged, std::size_t& budget);
     pinning locate(extent& part, std::uint8_t reach, piece& in, bool in_one, wire::place& where);
     bool send_offer(wire::control header, std::span<const wire::place> places);
     bool revoke(window_set& windows) noexcept;
     void release(piece_list::iterator done) noexcept;
 
+    bool exposed_ = false;
+    bool stopped_ = false;
     locator locator_{*this};
     std::list<range, block_allocator<range>> wanted_;
     piece_list pieces_;

@@ -26,6 +26,23 @@ struct buffer_shape {
 /// What one turn may copy before other lanes and callers get the engine.
 inline constexpr std::size_t bytes_per_turn = 256 * kib;
 
+/// A receiver asks for a stretch at a time, and for no more while its lane's window of them is on
+/// the way. That bounds what a short transfer waits behind, and what an abort has to wait out.
+inline constexpr std::size_t largest_stretch = 4 * mib;
+inline constexpr std::size_t lane_window = 8 * mib;
+
+/// A transfer this small waits for no window, and goes first at the sender.
+inline constexpr std::size_t largest_urgent = 64 * kib;
+
+/// How many bytes count as one in those two. A GPU's copy is that much faster, and must be long to
+/// repay its turn. `offered` is the way that the sender has named, if any.
+constexpr std::size_t speedup_of(std::uint8_t accepted, std::uint8_t offered) {
+    if ((accepted & wire::reach::device) == 0) {
+        return 1;
+    }
+    return offered == wire::reach::device ? 256 : 16;
+}
+
 /// The buffers of the staging pipeline: their size, and how many one direction of a link may hold.
 inline constexpr std::size_t staging_chunk = 1 * mib;
 inline constexpr std::size_t staging_depth = 4;

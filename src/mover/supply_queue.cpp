@@ -4,11 +4,6 @@
 #include "mover/outbound.hpp"
 
 namespace millrace::detail {
-namespace {
-
-constexpr std::size_t largest_urgent = 64 * kib;
-
-}  // namespace
 
 void supply_queue::line_up(transfer& supplier, std::size_t size) noexcept {
     lines_[size <= largest_urgent ? 0 : 1].push_back(supplier);
@@ -18,26 +13,49 @@ bool supply_queue::pump() {
     const std::uint64_t frames_before = lane_.frames_sent();
     const std::size_t chunks_before = chunks_.total();
     std::size_t budget = bytes_per_turn;
-    for (auto& line : lines_) {
-        // Those behind a blocked one still hand on what they have staged, or it could never go.
-        std::size_t patience = staging_depth + 1;
-        for (transfer& each : line) {
-            const outbound::outcome turn = static_cast<outbound&>(each).advance(budget);
-            if (turn == outbound::outcome::finished) {
-                intrusive_list<transfer, in_line>::remove(each);
-            } else if (turn == outbound::outcome::blocked && --patience == 0) {
-                break;
-            }
-            if (!lane_.usable()) {
-                return true;
-            }
+    serve(lines_[0], budget);
+    serve_staged(budget);
+    serve(lines_[1], budget);
+    serve_staged(budget);
+    return lane_.frames_sent() != frames_before || chunks_.total() != chunks_before ||
+           !lane_.usable();
+}
+
+// Each goes to the back after a range, so ranges are supplied in about the order asked.
+void supply_queue::serve(intrusive_list<transfer, in_line>& line, std::size_t& budget) {
+    // One that is held up may be waiting only for its own registration.
+    std::size_t patience = staging_depth + 1;
+    for (auto next = line.begin(); next != line.end() && patience != 0 && lane_.usable();) {
+        auto& each = static_cast<outbound&>(*next);
+        const bool last = ++next == line.end();
+        if (!each.supply_range(budget)) {
+            --patience;
+            continue;
+        }
+        intrusive_list<transfer, in_line>::remove(each);
+        if (each.wanted()) {
+            line.push_back(each);
+            next = intrusive_list<transfer, in_line>::at(last ? each : *next);
         }
     }
-    return lane_.frames_sent() != frames_before || chunks_.total() != chunks_before;
+}
+
+void supply_queue::on_staged(outbound& supplier) noexcept {
+    if (!decltype(staged_)::holds(supplier)) {
+        staged_.push_back(supplier);
+    }
+}
+
+void supply_queue::serve_staged(std::size_t& budget) {
+    for (outbound& each : staged_) {
+        if (lane_.usable() && each.supply_pieces(budget)) {
+            decltype(staged_)::remove(each);
+        }
+    }
 }
 
 bool supply_queue::stream(outbound& supplier, const wire::control& header, segments payload) {
-    if (streaming_ != nullptr || !lane_.send_stream(header, payload)) {
+    if (streaming_ || !lane_.send_stream(header, payload)) {
         return false;
     }
     streaming_ = &supplier;
@@ -45,8 +63,19 @@ bool supply_queue::stream(outbound& supplier, const wire::control& header, segme
 }
 
 void supply_queue::on_stream_sent() noexcept {
-    if (streaming_ != nullptr) {
-        std::exchange(streaming_, nullptr)->on_stream_ended();
+    if (outbound* const supplier = std::exchange(streaming_, std::nullopt).value_or(nullptr)) {
+        supplier->on_stream_ended();
+    }
+}
+
+void supply_queue::detach_stream(outbound& supplier) noexcept {
+    if (streaming_ == &supplier && lane_.usable()) {
+        lane_.owner().touch();
+        lane_.guarded([&] {
+            lane_.carrier().detach_sent_stream();
+            streaming_ = nullptr;
+            supplier.on_stream_ended();
+        });
     }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "mover/frames.hpp"
 #include "mover/usage.hpp"
@@ -11,6 +12,7 @@ namespace millrace::detail {
 class lane;
 class transfer;
 struct in_line;
+struct with_pieces;
 
 /// The transfers that have bytes to supply over one lane: whose turn it is, and what they hold.
 class supply_queue {
@@ -18,7 +20,10 @@ public:
     explicit supply_queue(lane& of) noexcept : lane_(of) {}
 
     void line_up(transfer& supplier, std::size_t size) noexcept;
-    [[nodiscard]] bool waiting() const noexcept { return !lines_[0].empty() || !lines_[1].empty(); }
+    [[nodiscard]] bool waiting() const noexcept {
+        return !lines_[0].empty() || !lines_[1].empty() || !staged_.empty();
+    }
+    void on_staged(outbound& supplier) noexcept;
 
     /// Supplies a bounded amount. Returns whether anything could go.
     bool pump();
@@ -26,6 +31,9 @@ public:
     /// One at a time. False if the stream cannot start yet.
     bool stream(outbound& supplier, const wire::control& header, segments payload);
     void on_stream_sent() noexcept;
+
+    /// If it has a stream going, that goes on from a copy.
+    void detach_stream(outbound& supplier) noexcept;
 
     /// The windows' owner hears when the peer can no longer read through them.
     void revoke(window_set& windows) noexcept;
@@ -40,9 +48,13 @@ public:
     [[nodiscard]] usage& downloaded_bytes() noexcept { return downloaded_bytes_; }
 
 private:
+    void serve(intrusive_list<transfer, in_line>& line, std::size_t& budget);
+    void serve_staged(std::size_t& budget);
+
     lane& lane_;
     std::array<intrusive_list<transfer, in_line>, 2> lines_;  ///< Small transfers go first.
-    outbound* streaming_ = nullptr;
+    intrusive_list<outbound, with_pieces> staged_;            ///< Each holds a chunk or a relay.
+    std::optional<outbound*> streaming_;  ///< Null for a stream that has been detached.
     intrusive_list<window_set> lapsing_;  ///< In the order in which the link was told.
     usage chunks_;
     usage relays_;

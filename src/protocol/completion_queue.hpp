@@ -12,10 +12,13 @@ namespace millrace::detail {
 /// The deadlines of pending operations, and the completed ones that wait to be delivered.
 class completion_queue {
 public:
+    static constexpr std::chrono::seconds abort_grace{1};
+
     /// Makes `work` cancellable. Until it is linked anywhere else, `forget` undoes this.
-    void begin(pending& work, time_point deadline) {
-        if (deadline != never) [[unlikely]] {
-            add_deadline(work.of(), deadline);
+    void begin(pending& work, time_point deadline, time_point abort_at = never) {
+        if (std::min(deadline, abort_at) != never) [[unlikely]] {
+            work.of().abort_at = abort_at;
+            add_deadline(work.of(), std::min(deadline, abort_at));
         }
         work.of().work = &work;
     }
@@ -67,13 +70,10 @@ public:
         return deadlines_.empty() ? never : deadlines_.begin()->first;
     }
 
-    void expire(time_point now) noexcept {
-        while (next_deadline() <= now) {
-            operation& late = *deadlines_.begin()->second;
-            erase_deadline(late);
-            late.work->cancel(timed_out());
-        }
-    }
+    void expire(time_point now) noexcept;
+
+    /// Aborts an operation, and its connection too if that has not ended it within `abort_grace`.
+    void abort(operation& of, const error_code& why, time_point now) noexcept;
 
     // Whether a sleeper's timer has to be set again, for a deadline or for any other reason.
 

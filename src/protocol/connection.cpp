@@ -181,7 +181,7 @@ void connection::on_control(const wire::control& frame, frame_view rest) {
         case ready:
             return in_.on_ready(frame.id);
         case withdraw:
-            return in_.on_withdraw(frame.id);
+            return in_.on_withdraw(frame.id, (frame.flags & wire::control::aborts) != 0);
         case starved:
             return in_.on_starved(frame.size);
         case rested:

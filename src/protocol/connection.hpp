@@ -64,7 +64,7 @@ public:
         return lane_.traits().transport;
     }
     [[nodiscard]] inbox& in() noexcept { return in_; }
-    [[nodiscard]] const outbox& out() const noexcept { return out_; }
+    [[nodiscard]] outbox& out() noexcept { return out_; }
 
     /// Where a transfer's bytes go. So far that is the lane of the messages too.
     [[nodiscard]] lane& bulk_lane() noexcept { return lane_; }

@@ -79,6 +79,7 @@ void inbox::on_announce(frame_view frame) {
         peer_.violation("its announcement has an id that is in use or out of range");
         return;
     }
+    peer_.bulk_lane().fetches().on_id_reused(header.id);
     deliver(arrival::announced(peer_, header, frame));
     engine_.stalls().on_announced(peer_);
 }
@@ -96,8 +97,11 @@ void inbox::on_ready(std::uint32_t id) {
     }
 }
 
-void inbox::on_withdraw(std::uint32_t id) noexcept {
-    if (arrival* message = announced(id); message != nullptr && message->waiting()) {
+void inbox::on_withdraw(std::uint32_t id, bool aborts) noexcept {
+    if (inbound* fetcher = aborts ? peer_.bulk_lane().fetches().find(id) : nullptr) {
+        fetcher->stop(error::transfer_aborted);
+    } else if (arrival* message = announced(id);
+               message != nullptr && (aborts || message->waiting())) {
         refuse(*message);
     }
 }
@@ -150,6 +154,9 @@ void inbox::on_fetch_ended(const arrival& message, std::optional<protocol> way) 
         peer_.post({.kind = wire::type::done,
                     .protocol = static_cast<std::uint8_t>(*way),
                     .id = message.id()});
+    } else {
+        peer_.post(
+            {.kind = wire::type::withdrawn, .flags = wire::control::aborts, .id = message.id()});
     }
 }
 

@@ -28,7 +28,7 @@ public:
     bool on_eager(frame_view frame);
     void on_announce(frame_view frame);
     void on_ready(std::uint32_t id);
-    void on_withdraw(std::uint32_t id) noexcept;
+    void on_withdraw(std::uint32_t id, bool aborts) noexcept;
     void on_starved(std::size_t cost) noexcept;
     void on_rested(std::size_t returned) noexcept;
 

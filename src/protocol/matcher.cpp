@@ -19,15 +19,19 @@ inline const error_code* matcher::refusal_of(const selector& wanted) const noexc
     return own != nullptr && *own ? own : nullptr;
 }
 
-[[gnu::always_inline]] inline void matcher::post(placed<pending_receive> receive,
-                                                 const conditions& how) {
-    owner_.completions().begin(*receive, how.deadline);
+[[gnu::always_inline]] inline void matcher::begin(pending_receive& receive, const conditions& how) {
+    owner_.completions().begin(receive, how.deadline, how.abort_at);
     try {
-        receive->prepare(how);
+        receive.prepare(how);
     } catch (...) {
-        owner_.completions().forget(receive->of());
+        owner_.completions().forget(receive.of());
         throw;
     }
+}
+
+[[gnu::always_inline]] inline void matcher::post(placed<pending_receive> receive,
+                                                 const conditions& how) {
+    begin(*receive, how);
     pending_receive& posted = *receive.release();
     posted_.add(posted);
     if (connection* const peer = posted.peer()) {
@@ -84,7 +88,8 @@ void matcher::receive(operation& done, arrival::pointer& message, buffer_list&& 
     const bool needs_progress = !message->is_eager() || !pending_receive::is_plain(room, how);
     if (message->lost() || (needs_progress && owner_.refusal())) {
         connection& from = message->from();
-        const error_code why = from.ending() ? from.ending() : error::closed;
+        const error_code healthy = owner_.refusal() ? error::closed : error::transfer_aborted;
+        const error_code why = from.ending() ? from.ending() : healthy;
         done.result = message->describe();
         from.in().discard(std::move(message));
         owner_.completions().complete(done, why);
@@ -103,13 +108,12 @@ void matcher::accept(operation& done, arrival& message, buffer_list&& room, cons
         receive = place_in<pending_receive>(done, std::move(room), owner_, match_key{}, nullptr,
                                             purpose::receive);
         receive->fetcher();
-        receive->prepare(how);
+        begin(*receive, {.stream = how.stream, .abort_at = how.abort_at});
     }
     arrival::pointer taken = message.waiting() ? take(message) : arrival::pointer(&message);
     done.result = message.describe();
     owner_.count_received();
     if (receive) {
-        owner_.completions().begin(*receive, never);
         receive.release()->fetch(std::move(taken));
     } else {
         owner_.completions().complete(done);

@@ -72,6 +72,7 @@ public:
 private:
     void start(operation& done, const selector& wanted, buffer_list&& room, const conditions& how);
     [[nodiscard]] const error_code* refusal_of(const selector& wanted) const noexcept;
+    void begin(pending_receive& receive, const conditions& how);
     void post(placed<pending_receive> receive, const conditions& how);
     void unpost(pending_receive& receive) noexcept;
     void accept(operation& done, arrival& message, buffer_list&& room, const conditions& how);

@@ -17,7 +17,7 @@ void outbox::send(operation& done, std::uint32_t space, buffer_list&& data, cons
     engine& owner = peer_.owner();
     data.hold(owner.moving().cache());
     auto made = place_in<pending_send>(done, std::move(data), peer_, space);
-    owner.completions().begin(*made, how.deadline);
+    owner.completions().begin(*made, how.deadline, how.abort_at);
     pending_send& send = *made.release();
     // A backlog waits for a poll, which is what brings room and credit.
     const bool first = queue_.empty();
@@ -81,6 +81,7 @@ bool outbox::announce(pending_send& send) {
         return false;
     }
     if (free_ids_.empty()) {
+        orphaned_.resize(announced_.size() + 1);
         announced_.push_back(nullptr);
         free_ids_.reserve(announced_.capacity());  // So that giving an id back cannot fail.
         free_ids_.push_back(static_cast<std::uint32_t>(announced_.size() - 1));
@@ -112,7 +113,11 @@ bool outbox::announce(pending_send& send) {
 void outbox::on_answer(const wire::control& frame) {
     using stage = pending_send::stage;
     pending_send* send = frame.id < announced_.size() ? announced_[frame.id] : nullptr;
-    if (send == nullptr) {
+    if (frame.id < announced_.size() && orphaned_[frame.id]) {
+        if (frame.kind == wire::type::done || frame.kind == wire::type::withdrawn) {
+            free_id(frame.id);
+        }
+    } else if (send == nullptr) {
         peer_.violation("it named a message that was not announced");
     } else if (frame.kind == wire::type::want) {
         send->supplier().on_want(frame);
@@ -123,10 +128,12 @@ void outbox::on_answer(const wire::control& frame) {
             std::min(frame.protocol, static_cast<std::uint8_t>(protocol::device_copy)));
         peer_.owner().count_sent();
         conclude(*send, {});
+    } else if ((frame.flags & wire::control::aborts) != 0) {
+        conclude(*send, error::transfer_aborted);
     } else if (send->progress() == stage::announced) {
         conclude(*send, peer_.unmatched_outcome());
     } else {
-        conclude(*send, send->progress() == stage::timed_out ? timed_out() : operation_aborted());
+        conclude(*send, send->why_withdrawn());
     }
 }
 
@@ -151,13 +158,18 @@ bool outbox::rest() noexcept {
     return true;
 }
 
-void outbox::conclude(pending_send& announced, const error_code& ec) noexcept {
-    MILLRACE_ASSERT(announced_[announced.id()] == &announced);
-    announced_[announced.id()] = nullptr;
-    free_ids_.push_back(announced.id());
+void outbox::free_id(std::uint32_t id) noexcept {
+    announced_[id] = nullptr;
+    orphaned_[id] = false;
+    free_ids_.push_back(id);
     // With nothing left waiting there, the peer may have found room meanwhile.
     congested_ = --open_ != 0 && congested_;
     jammed_ = false;
+}
+
+void outbox::conclude(pending_send& announced, const error_code& ec) noexcept {
+    MILLRACE_ASSERT(announced_[announced.id()] == &announced);
+    free_id(announced.id());
     announced.finish(ec);
 }
 
@@ -175,7 +187,9 @@ void outbox::fail_all(const error_code& why) noexcept {
     }
     fail_queued(why);
     announced_ = decltype(announced_)();  // Frees it, as assigning {} would not.
+    orphaned_ = decltype(orphaned_)();
     free_ids_ = decltype(free_ids_)();
+    open_ = 0;
 }
 
 }  // namespace millrace::detail

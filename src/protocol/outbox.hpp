@@ -42,6 +42,12 @@ public:
     /// `want`, `taken`, `done` or `withdrawn`.
     void on_answer(const wire::control& frame);
 
+    /// An announced send is about to complete without the peer's answer. Its id waits for that.
+    void orphan(std::uint32_t id) noexcept {
+        announced_[id] = nullptr;
+        orphaned_[id] = true;
+    }
+
     /// Fails the sends that the peer has not heard of.
     void fail_queued(const error_code& why) noexcept;
 
@@ -66,6 +72,7 @@ private:
 
     bool send_first(pending_send& send);
     bool announce(pending_send& send);
+    void free_id(std::uint32_t id) noexcept;
     void conclude(pending_send& announced, const error_code& ec) noexcept;
 
     connection& peer_;
@@ -82,6 +89,7 @@ private:
     bool warned_ = false;
 
     std::vector<pending_send*> announced_;  ///< By id.
+    std::vector<bool> orphaned_;            ///< Likewise.
     std::vector<std::uint32_t> free_ids_;
     std::size_t open_ = 0;
     std::size_t most_open_ = 0;

@@ -14,6 +14,7 @@ struct conditions {
     time_point deadline = never;
     std::optional<CUstream_st*> stream = std::nullopt;
     bool synchronous = false;
+    time_point abort_at = never;
 };
 
 /// The engine's side of an operation that has started and not completed.
@@ -27,6 +28,9 @@ public:
     /// Withdraws it if it can still be withdrawn. It may complete, and be gone, before this
     /// returns.
     virtual void cancel(const error_code& why) noexcept = 0;
+
+    /// Ends it soon, even in mid-transfer, and spares its connection.
+    virtual void abort(const error_code& why) noexcept { cancel(why); }
 
     /// Ends it soon whatever that costs, even its connection.
     virtual void abandon() noexcept { cancel(operation_aborted()); }

@@ -26,6 +26,7 @@ private:
     }
 
     void on_retired(error_code ec) noexcept override {
+        ec = ec && stopped_for() ? stopped_for() : ec;
         const bool cut = !ec && message_ && message_->size() > buffer().size();
         receive_.engine_.completions().conclude(receive_, cut ? error::truncated : ec);
     }
@@ -42,6 +43,10 @@ void pending_receive::cancel(const error_code& why) noexcept {
     if (posted()) {
         engine_.matching().withdraw(*this, why);
     }
+}
+
+void pending_receive::abort(const error_code& why) noexcept {
+    posted() ? cancel(why) : fetcher_->stop(why);
 }
 
 void pending_receive::abandon() noexcept {

@@ -41,6 +41,7 @@ public:
     }
 
     void cancel(const error_code& why) noexcept override;
+    void abort(const error_code& why) noexcept override;
     void abandon() noexcept override;
 
     [[nodiscard]] bool posted() const noexcept { return list_hook<>::linked(); }

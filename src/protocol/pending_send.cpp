@@ -55,8 +55,24 @@ void pending_send::cancel(const error_code& why) noexcept {
     if (progress_ == stage::queued) {
         finish(why);
     } else if (progress_ == stage::announced) {
-        progress_ = why == timed_out() ? stage::timed_out : stage::cancelled;
+        progress_ = stage::withdrawing;
+        timed_out_ = why == timed_out();
         peer_.post({.kind = wire::type::withdraw, .id = id_});
+    }
+}
+
+void pending_send::abort(const error_code& why) noexcept {
+    if (progress_ != stage::announced && progress_ != stage::withdrawing) {
+        cancel(why);
+        return;
+    }
+    progress_ = stage::aborting;
+    timed_out_ = why == timed_out();
+    peer_.touch();
+    peer_.post({.kind = wire::type::withdraw, .flags = wire::control::aborts, .id = id_});
+    if (!supplier_ || supplier_->stop()) {
+        peer_.out().orphan(id_);
+        finish(why);
     }
 }
 
@@ -107,8 +123,12 @@ outbound& pending_send::supplier() {
     return *supplier_;
 }
 
-void pending_send::finish(const error_code& ec) noexcept {
+void pending_send::finish(error_code ec) noexcept {
     MILLRACE_ASSERT(progress_ != stage::ended);
+    ec = ec && progress_ == stage::aborting ? why_withdrawn() : ec;
+    if (ec && supplier_) {
+        supplier_->stop();
+    }
     progress_ = stage::ended;
     unlink();
     supplier_ ? supplier_->end(ec) : peer_.owner().completions().conclude(*this, ec);

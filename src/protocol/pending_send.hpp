@@ -14,9 +14,9 @@ public:
     enum class stage : std::uint8_t {
         queued,
         announced,
-        cancelled,  ///< Announced, and waiting for the peer to answer the withdrawal.
-        timed_out,  ///< Likewise.
-        ended,      ///< Its transfer has yet to let go of the buffer.
+        withdrawing,  ///< Announced, and waiting for the peer to answer the withdrawal.
+        aborting,     ///< Likewise, and it supplies no more.
+        ended,        ///< Its transfer has yet to let go of the buffer.
     };
 
     pending_send(operation& of, buffer_list&& data, connection& to, std::uint32_t space) noexcept;
@@ -26,9 +26,13 @@ public:
     void prepare(const conditions& how, std::size_t device_eager_limit);
 
     void cancel(const error_code& why) noexcept override;
+    void abort(const error_code& why) noexcept override;
     void abandon() noexcept override;
 
     [[nodiscard]] stage progress() const noexcept { return progress_; }
+    [[nodiscard]] error_code why_withdrawn() const noexcept {
+        return timed_out_ ? timed_out() : operation_aborted();
+    }
     [[nodiscard]] std::uint32_t id() const noexcept { return id_; }
     [[nodiscard]] std::size_t size() const noexcept { return data_.size(); }
     [[nodiscard]] wire::envelope envelope(wire::type kind) const noexcept;
@@ -48,7 +52,7 @@ public:
     outbound& supplier();
 
     /// Completes and destroys it: now, or once its transfer has let go of the buffer.
-    void finish(const error_code& ec) noexcept;
+    void finish(error_code ec) noexcept;
 
 private:
     class send_transfer;
@@ -60,6 +64,7 @@ private:
     std::uint32_t id_ = 0;
     stage progress_ = stage::queued;
     bool must_announce_ = false;
+    bool timed_out_ = false;
 };
 
 }  // namespace millrace::detail

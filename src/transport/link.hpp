@@ -216,6 +216,11 @@ public:
     /// payload written straight to `room`. Then `on_stream_received` precedes the next frame.
     virtual void receive_stream(segments /*room*/) {}
 
+    /// The stream in progress no longer touches the caller's memory. What was left to send goes
+    /// from a copy, what was left to receive is thrown away, and the handler hears as before.
+    virtual void detach_sent_stream() {}
+    virtual void detach_received_stream() {}
+
     /// If the link `maps`: lets the peer map `block` read-only under its id, by the time a frame
     /// committed after this arrives. Cheap when repeated. False if that cannot be done now.
     virtual bool share(const shared_block& /*block*/) { return false; }

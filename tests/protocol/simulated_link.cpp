@@ -90,6 +90,17 @@ void simulated_link::send_stream(frame_view frame, segments payload) {
     own_.sent.push_back({{frame.begin(), frame.end()}, {payload.begin(), payload.end()}});
 }
 
+void simulated_link::detach_sent_stream() {
+    for (cable::item& each : own_.sent) {
+        if (!each.payload.empty() && each.detached.empty()) {
+            for (const segment part : each.payload) {
+                each.detached.insert(each.detached.end(), part.data, part.data + part.size);
+            }
+            each.payload = {{each.detached.data(), each.detached.size()}};
+        }
+    }
+}
+
 bool simulated_link::poll(link_handler& handler) {
     judge_.expect(!armed_ && !own_.shut, "a link was polled while armed or shut");
     if (!ready() || chance_.one_in(4)) {
@@ -131,7 +142,10 @@ bool simulated_link::deliver(link_handler& handler) {
         }
         std::size_t done = 0;
         for (const segment part : room_) {
-            std::memcpy(part.data, bytes.data() + done, std::min(part.size, bytes.size() - done));
+            if (part.data != nullptr) {
+                std::memcpy(part.data, bytes.data() + done,
+                            std::min(part.size, bytes.size() - done));
+            }
             done += std::min(part.size, bytes.size() - done);
         }
         judge_.expect(done == bytes.size(), "a stream had no room");

@@ -46,6 +46,7 @@ public:
         struct item {
             std::vector<std::byte> frame;
             std::vector<detail::segment> payload;  ///< Of a stream: read only on delivery.
+            std::vector<std::byte> detached{};
         };
         struct end {
             std::deque<item> sent;
@@ -90,6 +91,8 @@ public:
               const std::shared_ptr<detail::shared_block>& block, detail::read_job& job) override;
     void send_stream(detail::frame_view frame, detail::segments payload) override;
     void receive_stream(detail::segments room) override { room_.assign(room.begin(), room.end()); }
+    void detach_sent_stream() override;
+    void detach_received_stream() override { room_ = {{nullptr, SIZE_MAX}}; }
     bool share(const detail::shared_block& block) override;
     void unshare(std::uint64_t id) override { own_.shared.erase(id); }
     std::shared_ptr<detail::shared_block> mapped(std::uint64_t id) override;

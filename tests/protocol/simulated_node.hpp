@@ -47,6 +47,8 @@ struct planned : detail::operation {
     port* over = nullptr;  ///< The receiving side.
     bool stream_done = true;
     bool cancelled = false;
+    bool aborted = false;
+    detail::time_point abort_due = detail::never;
     detail::time_point due = detail::never;
     int completions = 0;
     std::function<void()> on_completion;

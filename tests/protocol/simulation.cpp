@@ -172,6 +172,8 @@ private:
         conditions how;
         how.deadline = operation.due =
             chance_.one_in(10) ? now_ + chance_.pick({0ms, 1ms, 3ms, 8ms}) : never;
+        how.abort_at = operation.abort_due =
+            aborts_ && chance_.one_in(8) ? now_ + chance_.pick({0ms, 1ms, 3ms}) : never;
         if (exotic_ && chance_.one_in(8)) {
             operation.stream_done = false;
             how.stream = reinterpret_cast<CUstream_st*>(&operation.stream_done);
@@ -209,6 +211,10 @@ private:
             disturb(side);
         } else if (choice < 56 && !operations_.empty()) {
             drop_registration(*operations_[chance_.below(operations_.size())]);
+        } else if (choice < 64 && aborts_ && !operations_.empty()) {
+            // Mostly a recent one, which may be in mid-transfer.
+            abort(*operations_[operations_.size() - 1 -
+                               chance_.below(std::min<std::size_t>(operations_.size(), 8))]);
         } else {
             step(at);
         }
@@ -248,7 +254,7 @@ private:
     static bool is_plain(const planned& operation, const buffer_list& buffer,
                          const conditions& how) {
         return operation.parts.size() == 1 && buffer.kind() == memory_kind::pageable &&
-               !how.stream && !how.synchronous && how.deadline == never;
+               !how.stream && !how.synchronous && how.deadline == never && how.abort_at == never;
     }
 
     static void write_payload(const planned_send& send) {
@@ -279,7 +285,7 @@ private:
         if (made.probes) {
             made.stream_done = true;
             at.engine.matching().probe(
-                made, {key, peer}, how.deadline,
+                made, {key, peer}, std::min(how.deadline, how.abort_at),
                 made.discards ? matcher::purpose::discard : matcher::purpose::claim);
         } else if (is_plain(made, room, how)) {
             at.engine.matching().receive(made, {key, peer}, made.parts[0]);
@@ -327,6 +333,16 @@ private:
         }
     }
 
+    void abort(planned& operation) {
+        if (operation.work != nullptr) {
+            operation.cancelled = operation.aborted = true;
+            operation.at->model.withdraw_receives(
+                [&](const planned& each) { return &each == &operation; });
+            operation.at->engine.completions().abort(operation, operation_aborted(), now_);
+            operation.at->release();
+        }
+    }
+
     void finish_stream(planned& operation) {
         if (std::exchange(operation.stream_done, true) || operation.completions != 0) {
             return;
@@ -343,11 +359,14 @@ private:
     void advance_clock(std::chrono::nanoseconds by) {
         now_ += by;
         for (planned* each : operations_) {
-            each->cancelled = each->cancelled || (each->completions == 0 && each->due <= now_);
+            each->aborted = each->aborted || (each->completions == 0 && each->abort_due <= now_);
+            each->cancelled =
+                each->cancelled || each->aborted || (each->completions == 0 && each->due <= now_);
         }
         for (node& each : nodes_) {
-            each.model.withdraw_receives(
-                [&](const planned& receive) { return receive.due <= now_; });
+            each.model.withdraw_receives([&](const planned& receive) {
+                return std::min(receive.due, receive.abort_due) <= now_;
+            });
             each.engine.advance_clock(now_);
             each.release();
         }
@@ -422,6 +441,9 @@ private:
             for (planned* each : operations_) {
                 finish_stream(*each);
             }
+            // Aborts fall due first, and healthy peers answer them within their grace.
+            advance_clock(3ms);
+            run_until_quiet();
             advance_clock(1h);
             run_until_quiet();
         }
@@ -535,7 +557,11 @@ private:
             judge_.expect(
                 send.partner != nullptr || shutting_down_ || !(send.synchronous || send.announced),
                 "a rendezvous completed unmatched");
-        } else if (!troubled(to)) {
+        } else if (send.error == error::transfer_aborted) {
+            judge_.expect(
+                send.partner != nullptr && (send.partner->aborted || send.partner->probes),
+                "a send blames an abort that never was");
+        } else if (!troubled(to) && !send.aborted) {
             judge_.expect(send.cancelled || to.closing || to.other->closing,
                           "a send failed for no reason");
             judge_.expect(send.partner == nullptr && !to.at->model.is_unmatched(send),
@@ -548,7 +574,13 @@ private:
     void on_received(planned_receive& receive) {
         const planned_send* send = receive.partner;
         const bool failed = receive.error && receive.error != error::truncated;
-        if (failed && send != nullptr) {
+        if (failed && send != nullptr && (receive.aborted || send->aborted)) {
+            judge_.expect(receive.aborted || receive.error == error::transfer_aborted ||
+                              receive.error == error::peer_closed ||
+                              receive.error == error::closed || troubled(*send->over),
+                          "a receive misreports an abort");
+            ++seen_[receive.aborted ? "receive: aborted" : "receive: aborted by its sender"];
+        } else if (failed && send != nullptr) {
             judge_.expect(
                 send->announced ? troubled(*send->over) : shutting_down_ || receive.at->gpu.failed,
                 "a matched receive failed for no reason");
@@ -629,8 +661,10 @@ private:
     const bool faults_ = chance_.one_in(2);
     const bool exotic_ = chance_.one_in(2);  ///< Device, shared and registered memory, and streams.
     const bool large_ = chance_.one_in(15);
+    const bool aborts_ = chance_.one_in(3);
     const bool gpu_bound_ = exotic_ && chance_.one_in(4);  ///< One host, and mostly device memory.
-    std::size_t huge_left_ = gpu_bound_ && chance_.one_in(12) ? 12 : 0;  ///< Buffers to be relayed.
+    std::size_t huge_left_ =
+        chance_.one_in(gpu_bound_ ? 12 : 150) ? 12 : 0;  ///< To be relayed, or fill a window.
     bool shutting_down_ = false;
     time_point now_;
 

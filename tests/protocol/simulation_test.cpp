@@ -49,6 +49,9 @@ TEST_CASE("simulated engines keep every promise, whatever the seed") {
                              "gpu: another GPU misread",
                              "gpu: mapping refused",
                              "gpu: registration dropped",
+                             "receive: aborted",
+                             "receive: aborted by its sender",
+                             "send: the peer abo",
                              "gpu: behind a stream",
                              "gpu: behind a plain copy"}) {
         INFO(path);

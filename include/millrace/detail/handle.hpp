@@ -87,6 +87,9 @@ struct result_of<status> {
 /// Asks the engine to withdraw the operation. Harmless once it has completed.
 MILLRACE_API void cancel(core& owner, operation& done) noexcept;
 
+/// The same, even if it has matched.
+MILLRACE_API void abort(core& owner, operation& done) noexcept;
+
 /// Completes an operation that was started on an empty handle.
 MILLRACE_API void reject_empty_handle(operation& done) noexcept;
 

@@ -39,7 +39,9 @@ struct operation {
     // The engine's own, guarded by its lock.
     operation* next = nullptr;
     pending* work = nullptr;
-    time_point deadline = never;
+    time_point deadline = never;  ///< The sooner of its timeout and `abort_at`.
+    time_point abort_at = never;  ///< Once `aborting`, the end of its grace.
+    bool aborting = false;
 
     /// The send has completed, but its frame waits in the link for others to join it.
     bool gathered = false;

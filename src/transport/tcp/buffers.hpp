@@ -105,6 +105,7 @@ private:
 class stream_cursor {
 public:
     void assign(segments all) {
+        own_.reset();
         rest_.clear();
         std::copy_if(all.rbegin(), all.rend(), std::back_inserter(rest_),
                      [](const segment& piece) { return piece.size != 0; });
@@ -136,14 +137,35 @@ public:
         return passed;
     }
 
+    /// Moves what is left into memory of its own, with its bytes if `copy`.
+    void detach(bool copy) {
+        std::size_t size = 0;
+        for (const segment& piece : rest_) {
+            size += piece.size;
+        }
+        if (size == 0) {
+            return;
+        }
+        own_ = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(*-c-arrays)
+        std::byte* end = own_.get() + size;
+        for (const segment& piece : copy ? segments(rest_) : segments()) {
+            std::memcpy(end -= piece.size, piece.data, piece.size);
+        }
+        rest_.assign(1, {own_.get(), size});
+    }
+
     void rest() noexcept {
+        if (done()) {
+            own_.reset();
+        }
         if (done() && rest_.capacity() * sizeof(segment) > byte_queue::resting_capacity) {
             rest_ = std::vector<segment>();
         }
     }
 
 private:
-    std::vector<segment> rest_;  ///< Last first.
+    std::vector<segment> rest_;         ///< Last first.
+    std::unique_ptr<std::byte[]> own_;  // NOLINT(*-c-arrays)
 };
 
 }  // namespace millrace::detail::tcp

@@ -125,6 +125,9 @@ public:
         appetite_ = least_appetite;
     }
 
+    void detach_sent_stream() override { payload_.detach(true); }
+    void detach_received_stream() override { room_.detach(false); }
+
     bool poll(link_handler& handler) override {
         if (over_) {
             return false;
