@@ -143,7 +143,8 @@ void handler_registry::queue_drain() noexcept {
 
 handler_base* handler_registry::pop_ready() noexcept {
     operation* const first = first_ready_;
-    if (first != nullptr && (first_ready_ = first->next) == nullptr) {
+    first_ready_ = first != nullptr ? first->next : nullptr;
+    if (first_ready_ == nullptr) {
         last_ready_ = &first_ready_;
     }
     return static_cast<handler_base*>(first);

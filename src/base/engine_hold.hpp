@@ -12,7 +12,8 @@ public:
 
     static void end() noexcept {
         MILLRACE_ASSERT(held());
-        if ((state -= one_hold) == lines_kept) [[unlikely]] {
+        state -= one_hold;
+        if (state == lines_kept) [[unlikely]] {
             state = 0;
             write_kept_lines();
         }

@@ -381,7 +381,7 @@ registration_cache::~registration_cache() {
     shut_down();
 }
 
-void registration_cache::add_domain(std::shared_ptr<registrar> domain) {
+void registration_cache::add_domain(const std::shared_ptr<registrar>& domain) {
     std::call_once(state_->monitor_started, [&s = *state_] {
         if (unmap_monitor* monitor = s.caching ? unmap_monitor::get(s.why_no_monitor) : nullptr) {
             s.table->follow(*monitor);

@@ -85,7 +85,7 @@ public:
 
     /// Says that a link registers through `domain`, which is kept from now on. The first call
     /// starts the unmap monitor, and is slow. Eager ranges are pinned there by another thread.
-    void add_domain(std::shared_ptr<registrar> domain);
+    void add_domain(const std::shared_ptr<registrar>& domain);
 
     /// A registration that covers `range` and is known to be current, or an empty pin. Fast.
     pin find(registrar& domain, segment range, access rights, memory_kind kind);

@@ -16,8 +16,7 @@ public:
     /// Afterwards, with it held again. It may destroy the job.
     virtual void finish() noexcept = 0;
 
-protected:
-    ~slow_job() = default;
+    virtual ~slow_job() = default;
 };
 
 /// What whoever lets go of the engine must see to.

@@ -7,7 +7,7 @@
 namespace millrace::detail {
 
 /// Once nothing copies from it any more, it is a job that unmaps it and then says so.
-class ipc_mappings::peer_export final : public slow_job {  // NOLINT(*-virtual-class-destructor)
+class ipc_mappings::peer_export final : public slow_job {
 public:
     peer_export(ipc_mappings& of, const wire::control& frame) noexcept
         : key(frame.offset), gpu(frame.size), of_(of) {}

@@ -7,7 +7,7 @@
 namespace millrace::detail {
 namespace {
 
-class transfer_job final : public slow_job {  // NOLINT(*-virtual-class-destructor)
+class transfer_job final : public slow_job {
 public:
     transfer_job(transfer& of, std::function<void()> slow, std::function<void()> then) noexcept
         : of_(of), slow_(std::move(slow)), then_(std::move(then)) {}

@@ -62,7 +62,7 @@ public:
 
     /// Fails the transfer with `ec`, or else calls `then` if it can go on.
     template <class Then>
-    void end_use(const error_code& ec, Then then) noexcept {
+    void end_use(const error_code& ec, const Then& then) noexcept {
         try {
             if (goes_on_after_use(ec)) {
                 then();

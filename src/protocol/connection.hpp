@@ -39,7 +39,7 @@ protected:
 /// One endpoint, as the engine sees it: its lane, its messages, and its life from open to closed.
 ///
 /// It is awake, and polled, while it is busy; otherwise its link is armed.
-// NOLINTNEXTLINE(*-multiple-inheritance,*-virtual-class-destructor)
+// NOLINTNEXTLINE(*-multiple-inheritance)
 class connection final : private link_handler,
                          public lane_owner,
                          private slow_job,

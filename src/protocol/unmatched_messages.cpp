@@ -67,7 +67,8 @@ arrival* unmatched_messages::scan(const match_key& wanted, order kind) noexcept 
         }
         ++passed;
     }
-    if (passed > short_scan && (scanned_ += passed) > scans_per_index * count_) {
+    scanned_ += passed > short_scan ? passed : 0;
+    if (passed > short_scan && scanned_ > scans_per_index * count_) {
         build_index(kind);
     }
     return found;

@@ -33,7 +33,7 @@ private:
         using place = std::tuple<std::uint32_t, std::uint64_t, std::uint64_t, std::uint64_t>;
 
         [[nodiscard]] place place_of(const arrival* message) const noexcept;
-        [[nodiscard]] static const place& place_of(const place& given) noexcept { return given; }
+        [[nodiscard]] static place place_of(const place& given) noexcept { return given; }
         bool operator()(const auto& one, const auto& other) const noexcept {
             return place_of(one) < place_of(other);
         }

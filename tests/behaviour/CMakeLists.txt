@@ -4,7 +4,7 @@ else()
   set(gpu_library millrace_test_memory)
 endif()
 millrace_add_test_program(behaviour
-  SOURCES storage.cpp two_sides.cpp transfers.cpp matching.cpp closing.cpp
+  SOURCES storage.cpp two_sides.cpp transfers.cpp matching.cpp closing.cpp stopping.cpp
   LIBRARIES millrace_test_rig ${gpu_library})
 add_dependencies(test_behaviour test_launch)
 

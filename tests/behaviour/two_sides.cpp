@@ -190,6 +190,12 @@ void transfer::cancel() {
     }
 }
 
+void transfer::abort() {
+    if (owner_->turn()) {
+        operation_.abort();
+    }
+}
+
 void transfer::drop_registration() {
     if (owner_->turn()) {
         memory_->drop_registration();

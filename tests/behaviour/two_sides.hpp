@@ -59,6 +59,7 @@ public:
 
     void is_pending(caller where = caller());
     void cancel();
+    void abort();
     void drop_registration();
 
     /// Tells both sides the path of a transfer that has completed.

@@ -19,8 +19,8 @@ inline constexpr time_point never = time_point::max();
 /// released. Without a `deliver`, `finished` is set instead, with the engine still held, which
 /// spares a request every fence.
 struct operation {
-    operation() noexcept {
-    }  // NOLINT(*-member-init,*-use-equals-default): `storage` stays as it is.
+    // NOLINTNEXTLINE(*-member-init,*-use-equals-default): `storage` stays as it is.
+    operation() noexcept {}
 
     /// Hands it back from outside the engine.
     void hand_back() noexcept {
