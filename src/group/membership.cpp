@@ -32,8 +32,7 @@ membership::~membership() {
 void membership::retire(engine& held) noexcept {
     close_spaces(held, space);
     of->ranks->collectives.close(space);
-    const auto own = [this](const pending_receive& each) { return each.key().space == space; };
-    held.matching().withdraw_unbound(own, operation_aborted());
+    held.matching().withdraw_unbound(space, true, operation_aborted());
     for (const peer_entry& member : members) {
         if (connection* peer = of->ranks->known(member.world_rank)) {
             peer->in().drop_discards(space);
@@ -46,11 +45,7 @@ void membership::on_death(engine& held, int world_rank, const error_code& why) n
         return;
     }
     loss_ = why;
-    held.matching().withdraw_unbound(
-        [this](const pending_receive& each) {
-            return each.key().space == space && each.aim() != matcher::purpose::discard;
-        },
-        why);
+    held.matching().withdraw_unbound(space, false, why);
     ledger_->break_from({0, why});
 }
 

@@ -237,7 +237,7 @@ bool engine::confirming() const noexcept {
 
 void engine::begin_shutdown() noexcept {
     refusal_ = error::closed;
-    matching_.withdraw_unbound([](const pending_receive&) { return true; }, operation_aborted());
+    matching_.withdraw_all_unbound(operation_aborted());
     for (const auto& [id, each] : connections_) {
         each->leave();
     }

@@ -31,6 +31,7 @@ inline const error_code* matcher::refusal_of(const selector& wanted) const noexc
 
 [[gnu::always_inline]] inline void matcher::post(placed<pending_receive> receive,
                                                  const conditions& how) {
+    auto* const unbound = receive->peer() == nullptr ? &unbound_[receive->key().space] : nullptr;
     begin(*receive, how);
     pending_receive& posted = *receive.release();
     posted_.add(posted);
@@ -39,7 +40,7 @@ inline const error_code* matcher::refusal_of(const selector& wanted) const noexc
         peer->touch();
         return;
     }
-    unbound_.push_back(posted);
+    unbound->push_back(posted);
     if (is_for_any_member(posted) && awaiting_any_member_++ == 0) {
         owner_.completions().note_timers_changed();  // The pings must start.
     }
@@ -152,6 +153,27 @@ void matcher::close_space(std::uint32_t space) noexcept {
     open_spaces_.erase(space);
     while (arrival* waiting = unmatched_.find({match_key::any_source, 0, 0, space})) {
         waiting->from().in().discard(take(*waiting));
+    }
+}
+
+void matcher::withdraw_unbound(std::uint32_t space, bool discards, const error_code& why) noexcept {
+    const auto found = unbound_.find(space);
+    if (found == unbound_.end()) {
+        return;
+    }
+    for (pending_receive& each : found->second) {
+        if (discards || each.aim() != purpose::discard) {
+            withdraw(each, why);
+        }
+    }
+    if (found->second.empty()) {
+        unbound_.erase(found);
+    }
+}
+
+void matcher::withdraw_all_unbound(const error_code& why) noexcept {
+    while (!unbound_.empty()) {
+        withdraw_unbound(unbound_.begin()->first, true, why);
     }
 }
 

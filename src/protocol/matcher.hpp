@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <unordered_set>
 
@@ -43,15 +44,9 @@ public:
     /// Fails a receive that is still posted.
     void withdraw(pending_receive& receive, const error_code& why) noexcept;
 
-    /// Fails the receives that name no connection and that `chosen` accepts.
-    template <class Predicate>
-    void withdraw_unbound(Predicate chosen, const error_code& why) noexcept {
-        for (pending_receive& each : unbound_) {
-            if (chosen(each)) {
-                withdraw(each, why);
-            }
-        }
-    }
+    /// Fails the receives in `space` that name no connection, and with `discards` those too.
+    void withdraw_unbound(std::uint32_t space, bool discards, const error_code& why) noexcept;
+    void withdraw_all_unbound(const error_code& why) noexcept;
 
     /// Whether a receive waits for any member of a space, and so depends on them all.
     [[nodiscard]] bool awaits_any_member() const noexcept { return awaiting_any_member_ != 0; }
@@ -80,7 +75,7 @@ private:
     engine& owner_;
     posted_receives posted_;
     unmatched_messages unmatched_;
-    intrusive_list<pending_receive> unbound_;
+    std::map<std::uint32_t, intrusive_list<pending_receive>> unbound_;  ///< By space.
     bool receiving_ = false;  ///< A receive has started since a message last found none.
     std::size_t awaiting_any_member_ = 0;
     std::unordered_set<std::uint32_t> open_spaces_;
