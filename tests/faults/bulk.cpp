@@ -7,7 +7,7 @@
 namespace millrace::test {
 namespace {
 
-constexpr std::size_t bulk = 40 * mib;
+constexpr std::size_t long_size = 40 * mib;
 
 /// Hears the sizes of some messages, and says in which order their receives completed.
 void receive_and_tell_the_order(const intercom& test) {
@@ -61,7 +61,7 @@ std::string verdict_on(const error_code& ec) {
 void follow_each_round(const intercom& test) {
     const context ctx(forced());
     const endpoint peer = connect_to(ctx, test.hear());
-    bytes memory(bulk);
+    bytes memory(long_size);
     for (std::uint64_t round = 0;; ++round) {
         const bool sends = test.hear() == "send";
         if (sends) {
@@ -85,14 +85,14 @@ struct with_follower : with_peer {
     }
 
     endpoint peer = accept_from(door);
-    bytes memory = blank_bytes(bulk);
+    bytes memory = blank_bytes(long_size);
 };
 
 }  // namespace
 
 TEST_CASE("a short message does not wait for a long one on its connection", "[sharing]") {
-    CHECK(order_of({bulk, 128 * kib}) == "10");
-    CHECK(order_of({bulk, bulk, 3 * mib, 128 * kib}).ends_with("01"));
+    CHECK(order_of({long_size, 128 * kib}) == "10");
+    CHECK(order_of({long_size, long_size, 3 * mib, 128 * kib}).ends_with("01"));
 }
 
 TEST_CASE("equal chunks finish in order", "[sharing]") {
@@ -105,8 +105,8 @@ TEST_CASE(
     const bool receives = GENERATE(true, false);
     const bool allocated = GENERATE(false, true);
     with_follower run;
-    const allocation block = run.ctx.allocate(bulk);
-    const std::span memory(allocated ? block.data() : run.memory.data(), bulk);
+    const allocation block = run.ctx.allocate(long_size);
+    const std::span memory(allocated ? block.data() : run.memory.data(), long_size);
     std::mt19937_64 random = seeded_random();
     const std::uint64_t longest = tested_transport() == transport::rdma ? 400'000 : 10'000;
     const std::size_t rounds = std::max<std::size_t>(scaled(60), 3);
