@@ -37,10 +37,9 @@ inline constexpr std::size_t largest_urgent = 64 * kib;
 /// How many bytes count as one in those two. A GPU's copy is that much faster, and must be long to
 /// repay its turn. `offered` is the way that the sender has named, if any.
 constexpr std::size_t speedup_of(std::uint8_t accepted, std::uint8_t offered) {
-    if ((accepted & wire::reach::device) == 0) {
-        return 1;
-    }
-    return offered == wire::reach::device ? 256 : 16;
+    const bool on_gpu =
+        (accepted & wire::reach::device) != 0 && (offered == 0 || offered == wire::reach::device);
+    return on_gpu ? 128 : 1;
 }
 
 /// The buffers of the staging pipeline: their size, and how many one direction of a link may hold.

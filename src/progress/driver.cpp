@@ -22,8 +22,9 @@ constexpr unsigned polls_per_look = 128;
 
 constexpr std::chrono::nanoseconds longest_gathering = 100us;
 
-/// Linux's shortest time slice is 700 us.
-constexpr int slice_in_patiences = 7;
+// A yield that takes less than the first ran nobody. The second is Linux's shortest time slice.
+constexpr std::chrono::nanoseconds shortest_switch = 1500ns;
+constexpr std::chrono::nanoseconds shortest_slice = 700us;
 
 constexpr unsigned gpu_posts_per_poll = 48;
 
@@ -36,7 +37,16 @@ inline bool any_done(std::span<request_base* const> requests) noexcept {
 }  // namespace
 
 std::chrono::nanoseconds driver::patience() const noexcept {
-    return engine_.moving().moves_device_memory() ? std::max(patience_, gpu_patience) : patience_;
+    return engine_.moving().moves_device_memory() ? std::max(usual_patience(), gpu_patience)
+                                                  : usual_patience();
+}
+
+// The more it costs to go to sleep, the longer a spin is worth. That is believed slowly, since the
+// thread may only have been preempted.
+void driver::on_armed(std::chrono::nanoseconds took) noexcept {
+    const std::chrono::nanoseconds most =
+        std::min<std::chrono::nanoseconds>(usual_patience() * 9 / 8, 2ms);
+    patience_.store(std::clamp(30 * took, least_patience, most), relaxed);
 }
 
 // Taking the engine, and handing it on.
@@ -257,8 +267,8 @@ bool driver::yield(std::span<request_base* const> requests, time_point deadline)
         const time_point start = time_point::clock::now();
         std::this_thread::yield();
         now = time_point::clock::now();
-        others_ran = now - start > patience_ / 100;
-        if (now - start > slice_in_patiences * patience_) {
+        others_ran = now - start > shortest_switch;
+        if (now - start > shortest_slice) {
             yielding_.on_lost(now - start);
             return false;
         }
@@ -303,9 +313,12 @@ void driver::sleep(std::span<request_base* const> requests, time_point deadline)
 void driver::sleep_on_links(time_point deadline, event_set::batch& ready) noexcept {
     take();
     gathered_.store(false, relaxed);
+    const time_point start = time_point::clock::now();
     const bool rests = engine_.rest();
     if (rests) {
-        deadline = std::min(deadline, engine_.next_timer(time_point::clock::now()));
+        const time_point now = time_point::clock::now();
+        on_armed(now - start);
+        deadline = std::min(deadline, engine_.next_timer(now));
         polls_when_leader_slept_ = polls_.load(relaxed);
         events_.set_gate(false);
     } else {
@@ -405,7 +418,7 @@ driver::stint driver::take_over() noexcept {
         engine_.advance_clock(now);
         if (progress || (woken && gpu_busy)) {
             // It may be using the application's core, so it waits for more work only briefly.
-            rest_at = now + (gpu_busy ? patience_ : patience_ / 5);
+            rest_at = now + (gpu_busy ? usual_patience() : usual_patience() / 5);
         } else if (now >= rest_at && engine_.rest()) {
             const time_point wake_at = engine_.next_timer(now);
             set_tick(false);
@@ -414,7 +427,7 @@ driver::stint driver::take_over() noexcept {
             release_with_chores(role::progress_thread);
             return {.wake_at = wake_at};
         }
-        if (now - start > 3 * patience_) {
+        if (now - start > 3 * usual_patience()) {
             engine_.cool();
             release_with_chores(role::progress_thread);
             return {.unfinished = true};

@@ -42,7 +42,9 @@ public:
 
     /// How long a thread may poll in vain before it sleeps.
     [[nodiscard]] std::chrono::nanoseconds patience() const noexcept;
-    [[nodiscard]] std::chrono::nanoseconds tick_period() const noexcept { return 5 * patience_; }
+    [[nodiscard]] std::chrono::nanoseconds tick_period() const noexcept {
+        return 5 * usual_patience();
+    }
 
     /// One poll by a caller, unless another thread has the engine. Returns whether anything
     /// happened.
@@ -100,6 +102,13 @@ public:
 private:
     enum class role : std::uint8_t { poster, poller, progress_thread };
 
+    static constexpr std::chrono::nanoseconds least_patience = std::chrono::microseconds(100);
+
+    [[nodiscard]] std::chrono::nanoseconds usual_patience() const noexcept {
+        return patience_.load(std::memory_order_relaxed);  // A hint; see below.
+    }
+    void on_armed(std::chrono::nanoseconds took) noexcept;
+
     void take() noexcept {
         lock_.lock();
         engine_hold::begin();
@@ -139,7 +148,6 @@ private:
 
     engine& engine_;
     event_set& events_;
-    const std::chrono::nanoseconds patience_ = usual_patience();
     timer_fd tick_;
     timer_fd flush_timer_;
 
@@ -149,6 +157,7 @@ private:
     std::atomic<std::uint32_t> polls_{0};
     std::atomic<std::uint32_t> polls_at_tick_{0};
     std::atomic<bool> housekeeping_due_{false};
+    std::atomic<std::chrono::nanoseconds> patience_{least_patience};
 
     std::atomic<bool> ticking_{false};
     std::atomic<bool> gathered_{false};

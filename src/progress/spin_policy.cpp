@@ -1,7 +1,5 @@
 #include "progress/spin_policy.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 namespace millrace::detail {
@@ -16,24 +14,6 @@ constexpr std::chrono::nanoseconds step = 2us;
 constexpr unsigned most_waits_between_trials = 512;
 
 }  // namespace
-
-std::chrono::nanoseconds usual_patience() noexcept {
-    static const std::chrono::nanoseconds patience = [] {
-        constexpr int calls = 8;
-        auto fastest = std::chrono::nanoseconds::max();
-        for (int round = 0; round < 4; ++round) {
-            const auto start = std::chrono::steady_clock::now();
-            for (int call = 0; call < calls; ++call) {
-                getppid();
-            }
-            fastest = std::min(fastest, std::chrono::steady_clock::now() - start);
-        }
-        // A processor takes about 100 ns for one, and 400 at the worst.
-        const std::chrono::nanoseconds call = fastest / calls;
-        return call <= 400ns ? 100us : std::min<std::chrono::nanoseconds>(1500 * call, 2ms);
-    }();
-    return patience;
-}
 
 spin_policy::duration spin_policy::limited_allowance(duration patience) noexcept {
     const unsigned left = waits_until_trial_.load(std::memory_order_relaxed);

@@ -5,10 +5,6 @@
 
 namespace millrace::detail {
 
-/// How long it pays to poll in vain on an idle core: 100 us, or more where system calls are slow,
-/// as under emulation.
-std::chrono::nanoseconds usual_patience() noexcept;
-
 /// How long a waiter spins before it sleeps: only as long as spinning has lately been paying. Where
 /// the peer needs this very core it never pays.
 ///

@@ -18,7 +18,7 @@ constexpr std::size_t most_chunk = 256 * kib;
 // at twice its speed, and to bypass the cache.
 constexpr std::size_t wake_backlog = 1 * mib;
 constexpr std::size_t share_mapped_backlog = 2 * mib;
-constexpr std::size_t past_cache_backlog = 6 * mib;
+constexpr std::size_t past_cache_backlog = 4 * mib + 1;
 
 // How long `revoke` waits for a claim whose thread cannot be seen, or is seen running. The write
 // that it guards against takes well under a millisecond of that thread's time.
