@@ -18,7 +18,7 @@ set_source_files_properties(chart.cpp columns.cpp command_line.cpp json.cpp plot
   PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(millrace-bench
-  asio_drivers.cpp control.cpp flow.cpp main.cpp plain_copy.cpp progress.cpp
+  asio_drivers.cpp control.cpp flow.cpp main.cpp other_work.cpp plain_copy.cpp progress.cpp
   region.cpp request_driver.cpp rounds.cpp second_process.cpp session.cpp side.cpp)
 millrace_compile_options(millrace-bench)
 target_link_libraries(millrace-bench PRIVATE millrace_bench_parts millrace::millrace)
@@ -27,7 +27,7 @@ set_target_properties(millrace-bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJE
 if(MILLRACE_WITH_CUDA)
   # The static runtime loads the driver at the first call, so the program runs without one too.
   target_sources(millrace-bench PRIVATE gpu_cuda.cpp)
-  target_link_libraries(millrace-bench PRIVATE CUDA::cudart_static)
+  target_link_libraries(millrace-bench PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 else()
   target_sources(millrace-bench PRIVATE gpu_absent.cpp)
 endif()

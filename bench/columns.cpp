@@ -106,7 +106,8 @@ void add_paths(columns& all) {
 std::string subject_of(const plan& wanted) {
     switch (wanted.mode) {
         case mode::chunked:
-            return concat(format_size(trials_of(wanted).front().size), " in chunks");
+            return concat(format_size(trials_of(wanted).front().size), " in chunks",
+                          wanted.both_ways ? ", the sum of both directions" : "");
         case mode::latency:
             return "half a round trip";
         case mode::bidirectional:
@@ -114,7 +115,7 @@ std::string subject_of(const plan& wanted) {
         case mode::scatter:
             return "scattered blocks as one message";
         default:
-            return "a stream in one direction";
+            return wanted.both_ways ? "the sum of both directions" : "a stream in one direction";
     }
 }
 
@@ -130,6 +131,10 @@ std::vector<column> columns_of(const plan& wanted) {
         add_latency(all);
     } else {
         add_throughput(all, wanted);
+    }
+    if (wanted.busy_gpu()) {
+        all.push_back({"kernel_pace", "kernel pace", 11,
+                       [](const row& r) { return figure(r.sender.kernel_pace); }});
     }
     const bool by_rounds = single_pass(wanted.mode);
     all.push_back({"rounds", by_rounds ? "rounds" : "", 6, [](const row& r) { return r.rounds; }});
@@ -162,6 +167,8 @@ std::string conditions_of(const report& results) {
     if (wanted.init_cuda) {
         text += ", CUDA initialised";
     }
+    text += wanted.busy_cores() ? ", busy cores" : "";
+    text += wanted.busy_gpu() ? ", a busy GPU" : "";
     if (wanted.sender.core && wanted.receiver.core) {
         return concat(text, ", cores ", *wanted.sender.core, " and ", *wanted.receiver.core);
     }

@@ -30,7 +30,8 @@ constexpr auto closing = R"(Kinds of memory:
   pageable    from malloc (default)      pinned      from cudaHostAlloc
   allocated   from context::allocate     registered  pageable, then cudaHostRegister
   device      from cudaMalloc            by-hand     device, copied through a pinned
-                                                     buffer by this program
+  pooled      from cudaMallocAsync                   buffer by this program
+  vmm         from cuMemCreate, in segments of 20 MiB that can be shared
 
 Sizes: 4096, 4k, 4M, 4MiB, 4mb and 1.5G are all read in powers of 1024. A list is
 8,1k,1M; the range 1k:64M doubles and 1k:64M:4 quadruples. GB/s is 10^9 bytes a second.
@@ -121,6 +122,8 @@ private:
                [this](auto text) { plan_.depths = parse_list(text, parse_count); });
         option("--blocks", "COUNTS", "Blocks in a message, in scatter (20k)",
                [this](auto text) { plan_.blocks = parse_list(text, parse_count); });
+        flag("--both-ways", "Stream in both directions at once, in chunked, bandwidth and rate",
+             [this] { plan_.both_ways = true; });
     }
 
     // Options take effect in the order that they are declared, so one side's overrides --memory.
@@ -155,6 +158,8 @@ private:
                [this](auto text) { plan_.iterations = parse_count(text); });
         flag("--baseline", "Also time a plain memcpy or cudaMemcpy of the same bytes",
              [this] { plan_.baseline = true; });
+        option("--busy", "cores|gpu|both", "Keep each side's core spinning, or its GPU copying",
+               [this](auto text) { plan_.busy = parse_name<load>(text); });
         option("--cores", "A,B|none", "Bind this side and the other (on one host: chosen for you)",
                [this](auto text) {
                    result_.choose_cores = false;

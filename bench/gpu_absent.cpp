@@ -19,6 +19,14 @@ std::shared_ptr<void> allocate_device(std::size_t /*size*/) {
     refuse();
 }
 
+std::shared_ptr<void> allocate_pooled(std::size_t /*size*/) {
+    refuse();
+}
+
+std::shared_ptr<void> allocate_vmm(std::size_t /*size*/) {
+    refuse();
+}
+
 std::shared_ptr<void> allocate_pinned(std::size_t /*size*/) {
     refuse();
 }
@@ -32,6 +40,10 @@ void start_copy(void* /*to*/, const void* /*from*/, std::size_t /*size*/) {
 }
 
 void finish_copies() {
+    refuse();
+}
+
+void keep_busy(const std::stop_token& /*stop*/, std::atomic<std::uint64_t>& /*kernels*/) {
     refuse();
 }
 

@@ -46,7 +46,8 @@ json describe(const plan& wanted) {
             {"mode", name(wanted.mode)},          {"api", name(wanted.api)},
             {"sender", describe(wanted.sender)},  {"receiver", describe(wanted.receiver)},
             {"register", wanted.register_memory}, {"init_cuda", wanted.init_cuda},
-            {"cache", or_null(wanted.cache)}};
+            {"cache", or_null(wanted.cache)},     {"both_ways", wanted.both_ways},
+            {"busy", name(wanted.busy)}};
 }
 
 json describe(const row& measured, const std::vector<column>& columns) {
@@ -78,6 +79,7 @@ std::string to_json(const report& results) {
     }
     if (const row* const best = best_row(results)) {
         all["best"] = describe(*best, columns);
+        all["copy_gb_per_s"] = or_null(results.copy_gb_per_s);
     }
     return dump(all, 2);
 }
@@ -107,6 +109,8 @@ plan decode_plan(const std::string& text) {
     from.at("register").get_to(wanted.register_memory);
     from.at("init_cuda").get_to(wanted.init_cuda);
     read(from.at("cache"), wanted.cache);
+    from.at("both_ways").get_to(wanted.both_ways);
+    wanted.busy = parse_name<load>(from.at("busy").get<std::string>());
     from.at("sizes").get_to(wanted.sizes);
     from.at("chunks").get_to(wanted.chunks);
     from.at("depths").get_to(wanted.depths);

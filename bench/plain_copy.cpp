@@ -12,6 +12,9 @@ namespace millrace::bench {
 
 double plain_copy_speed(const context& owner, const plan& wanted, const trial& setting) {
     const bool by_gpu = on_device(wanted.sender.memory) || on_device(wanted.receiver.memory);
+    if (needs_cuda(wanted.receiver.memory)) {
+        gpu::open(wanted.sender.gpu);
+    }
     const auto stand_in = [by_gpu](memory_kind kind) {
         return by_gpu && !on_device(kind) ? memory_kind::pinned : kind;
     };

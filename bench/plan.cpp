@@ -45,6 +45,7 @@ void validate(const plan& wanted) {
     refuse_unless(kind != mode::latency && kind != mode::scatter, !wanted.depths.empty(), "--depth",
                   kind);
     refuse_unless(one_way_stream, wanted.baseline, "--baseline", kind);
+    refuse_unless(one_way_stream || kind == mode::rate, wanted.both_ways, "--both-ways", kind);
     require_within(wanted.sizes, single_pass(kind) ? 1 : 0, most_bytes, "--size");
     require_within(wanted.chunks, 1, most_bytes, "--chunk");
     require_within(wanted.depths, 1, most_in_flight, "--depth");
@@ -113,6 +114,21 @@ std::vector<trial> ring_trials(const plan& wanted, std::string_view default_size
     return rows;
 }
 
+std::vector<trial> one_way_trials(const plan& wanted) {
+    switch (wanted.mode) {
+        case mode::chunked:
+            return chunked_trials(wanted);
+        case mode::scatter:
+            return scatter_trials(wanted);
+        case mode::latency:
+            return ring_trials(wanted, "8:2M:8");
+        case mode::rate:
+            return ring_trials(wanted, "8:4K:8");
+        default:
+            return ring_trials(wanted, "1K:64M:4");
+    }
+}
+
 }  // namespace
 
 std::span<const std::string_view> names(mode /*selector*/) {
@@ -122,8 +138,13 @@ std::span<const std::string_view> names(mode /*selector*/) {
 }
 
 std::span<const std::string_view> names(memory_kind /*selector*/) {
-    static constexpr std::array all{"pageable"sv,   "allocated"sv, "pinned"sv,
-                                    "registered"sv, "device"sv,    "by-hand"sv};
+    static constexpr std::array all{"pageable"sv, "allocated"sv, "pinned"sv, "registered"sv,
+                                    "device"sv,   "by-hand"sv,   "pooled"sv, "vmm"sv};
+    return all;
+}
+
+std::span<const std::string_view> names(load /*selector*/) {
+    static constexpr std::array all{"none"sv, "cores"sv, "gpu"sv, "both"sv};
     return all;
 }
 
@@ -148,18 +169,11 @@ std::size_t choose(std::string_view text, std::span<const std::string_view> choi
 
 std::vector<trial> trials_of(const plan& wanted) {
     validate(wanted);
-    switch (wanted.mode) {
-        case mode::chunked:
-            return chunked_trials(wanted);
-        case mode::scatter:
-            return scatter_trials(wanted);
-        case mode::latency:
-            return ring_trials(wanted, "8:2M:8");
-        case mode::rate:
-            return ring_trials(wanted, "8:4K:8");
-        default:
-            return ring_trials(wanted, "1K:64M:4");
+    std::vector<trial> rows = one_way_trials(wanted);
+    for (trial& each : rows) {
+        each.ways = wanted.both_ways || wanted.mode == mode::bidirectional ? 2 : 1;
     }
+    return rows;
 }
 
 seconds time_per_row(const plan& wanted) {

@@ -15,7 +15,17 @@ using seconds = std::chrono::duration<double>;
 using clock = std::chrono::steady_clock;
 
 enum class mode : std::uint8_t { chunked, latency, bandwidth, bidirectional, rate, scatter };
-enum class memory_kind : std::uint8_t { pageable, allocated, pinned, registered, device, by_hand };
+enum class memory_kind : std::uint8_t {
+    pageable,
+    allocated,
+    pinned,
+    registered,
+    device,
+    by_hand,
+    pooled,
+    vmm
+};
+enum class load : std::uint8_t { none, cores, gpu, both };
 enum class api : std::uint8_t { request, callback, coroutine };
 
 /// The sender is the process that was given the plan. It keeps the clock and prints.
@@ -24,6 +34,7 @@ enum class role : std::uint8_t { sender, receiver };
 /// The names of an enumeration's values, in order. The argument only selects the enumeration.
 std::span<const std::string_view> names(mode);
 std::span<const std::string_view> names(memory_kind);
+std::span<const std::string_view> names(load);
 std::span<const std::string_view> names(api);
 
 template <class Enum>
@@ -40,7 +51,7 @@ Enum parse_name(std::string_view text) {
 }
 
 constexpr bool on_device(memory_kind kind) {
-    return kind == memory_kind::device || kind == memory_kind::by_hand;
+    return kind >= memory_kind::device;
 }
 
 constexpr bool needs_cuda(memory_kind kind) {
@@ -50,10 +61,6 @@ constexpr bool needs_cuda(memory_kind kind) {
 /// Whether a round is one pass over a buffer, and not a stream through a ring of buffers.
 constexpr bool single_pass(mode kind) {
     return kind == mode::chunked || kind == mode::scatter;
-}
-
-constexpr bool both_ways(mode kind) {
-    return kind == mode::latency || kind == mode::bidirectional;
 }
 
 struct side_plan {
@@ -76,11 +83,16 @@ struct plan {
     bool register_memory = false;
     bool init_cuda = false;
     std::optional<bool> cache;
+    bool both_ways = false;
+    load busy = load::none;
 
     // The rest concerns the sender alone.
     std::optional<seconds> time;
     std::optional<std::size_t> iterations;
     bool baseline = false;
+
+    [[nodiscard]] bool busy_gpu() const { return busy >= load::gpu; }
+    [[nodiscard]] bool busy_cores() const { return busy == load::cores || busy == load::both; }
 
     [[nodiscard]] const side_plan& of(role who) const {
         return who == role::sender ? sender : receiver;
@@ -93,6 +105,7 @@ struct trial {
     std::size_t size = 0;   ///< The whole buffer in `chunked`, and otherwise one message.
     std::size_t piece = 0;  ///< A chunk, a block, or again one message.
     std::size_t depth = 1;  ///< Messages in flight.
+    std::size_t ways = 1;   ///< The directions that stream at once.
 
     [[nodiscard]] std::size_t pieces() const { return size == 0 ? 1 : (size + piece - 1) / piece; }
 };

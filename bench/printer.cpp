@@ -1,5 +1,6 @@
 #include "printer.hpp"
 
+#include <cmath>
 #include <cstdlib>
 #include <iomanip>
 #include <ostream>
@@ -103,11 +104,16 @@ void printer::write_best() {
     const std::string speed = concat(format_figure(best->gb_per_s()), " GB/s");
     if (best == &whole) {
         out_ << "Best: the whole message, " << speed << ".\n";
-        return;
+    } else {
+        out_ << "Best: " << format_size(best->setting.piece) << " chunks, " << best->setting.depth
+             << " in flight, " << speed << " ("
+             << format_figure(best->gb_per_s() / whole.gb_per_s())
+             << " times the whole message).\n";
     }
-    out_ << "Best: " << format_size(best->setting.piece) << " chunks, " << best->setting.depth
-         << " in flight, " << speed << " (" << format_figure(best->gb_per_s() / whole.gb_per_s())
-         << " times the whole message).\n";
+    if (const auto plain = results_.copy_gb_per_s) {
+        out_ << "That is " << std::lround(100 * best->gb_per_s() / *plain)
+             << "% of a plain copy within this process, " << format_figure(*plain) << " GB/s.\n";
+    }
 }
 
 }  // namespace millrace::bench

@@ -22,6 +22,12 @@ std::shared_ptr<void> allocate_pageable(std::size_t size) {
 }
 
 std::shared_ptr<void> allocate(const context& owner, memory_kind kind, std::size_t size) {
+    if (kind == memory_kind::pooled) {
+        return gpu::allocate_pooled(size);
+    }
+    if (kind == memory_kind::vmm) {
+        return gpu::allocate_vmm(size);
+    }
     if (on_device(kind)) {
         return gpu::allocate_device(size);
     }

@@ -16,7 +16,8 @@ struct side_result {
     std::string tier;  ///< Likewise.
     std::uint64_t hits = 0;
     std::uint64_t misses = 0;
-    std::optional<double> post_us;  ///< The median time to start a scattered message.
+    std::optional<double> post_us;      ///< The median time to start a scattered message.
+    std::optional<double> kernel_pace;  ///< Of the busy GPU, as a share of that with no transfer.
     std::vector<std::string> fallbacks;
 };
 
@@ -35,10 +36,10 @@ struct row {
     side_result sender;
     side_result receiver;
 
-    /// In units of 10^9 bytes, and summed over both directions in `bidirectional`.
+    /// In units of 10^9 bytes, and summed over the directions.
     [[nodiscard]] double gb_per_s(double seconds_per_message) const {
         const std::size_t messages_to_size = setting.mode == mode::chunked ? setting.pieces() : 1;
-        const double ways = setting.mode == mode::bidirectional ? 2 : 1;
+        const auto ways = static_cast<double>(setting.ways);
         return ways * static_cast<double>(setting.size) / static_cast<double>(messages_to_size) /
                seconds_per_message / 1e9;
     }
@@ -51,6 +52,7 @@ struct report {
     std::string transport;
     std::string peer;  ///< Empty for the program's own second process.
     std::vector<row> rows;
+    std::optional<double> copy_gb_per_s;  ///< In `chunked`: of one plain copy of the whole buffer.
 };
 
 }  // namespace millrace::bench

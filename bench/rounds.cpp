@@ -178,6 +178,12 @@ void lead_rounds(side& own, const control& talk, const context& owner, report& r
         output.add(measured);
         results.rows.push_back(std::move(measured));
     }
+    // A process that has no GPU of its own cannot copy what the other holds there.
+    if (const plan& wanted = results.plan;
+        wanted.mode == mode::chunked &&
+        (wanted.baseline || results.peer.empty() || !needs_cuda(wanted.receiver.memory))) {
+        results.copy_gb_per_s = plain_copy_speed(owner, wanted, trials.front());
+    }
     talk.send(order{verb::finish});
     talk.await_signal();
 }

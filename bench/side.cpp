@@ -13,12 +13,12 @@
 namespace millrace::bench {
 namespace {
 
-std::vector<direction> directions(mode kind, role who) {
+std::vector<direction> directions(const plan& wanted, role who) {
     std::vector ways{direction::outgoing, direction::incoming};
     if (who == role::receiver) {
         std::ranges::reverse(ways);
     }
-    ways.resize(both_ways(kind) ? 2 : 1);
+    ways.resize(wanted.mode == mode::latency ? 2 : trials_of(wanted).front().ways);
     return ways;
 }
 
@@ -59,15 +59,15 @@ void open_gpu(const plan& wanted, role who) {
     if (wanted.baseline && who == role::sender && !needs_cuda(kind)) {
         kind = wanted.receiver.memory;
     }
-    if (!needs_cuda(kind) && !wanted.init_cuda) {
+    if (!needs_cuda(kind) && !wanted.init_cuda && !wanted.busy_gpu()) {
         return;
     }
     try {
         gpu::open(wanted.of(who).gpu);
     } catch (const std::runtime_error& problem) {
-        throw std::runtime_error(
-            concat(needs_cuda(kind) ? concat(name(kind), " memory") : "--init-cuda",
-                   " needs a GPU, but ", problem.what()));
+        const char* const flag = wanted.init_cuda ? "--init-cuda" : "--busy gpu";
+        throw std::runtime_error(concat(needs_cuda(kind) ? concat(name(kind), " memory") : flag,
+                                        " needs a GPU, but ", problem.what()));
     }
 }
 
@@ -77,10 +77,19 @@ side::side(const plan& wanted, role who, const context& owner, const endpoint& p
     // Threads inherit a binding, so the library's and CUDA's are started first. Pages go to the
     // node that first touches them, so memory comes after.
     open_gpu(wanted, who);
+    if (wanted.busy_gpu()) {
+        other_work_.occupy_gpu(wanted.of(who).gpu);
+    }
     if (const auto core = wanted.of(who).core) {
         bind_this_thread(*core);
     }
     allocate(wanted);
+    if (wanted.busy_gpu() && who == role::sender) {
+        other_work_.calibrate();
+    }
+    if (wanted.busy_cores()) {
+        other_work_.occupy_cores(wanted.of(who).core.has_value());
+    }
     if (wanted.api == api::request) {
         driver_ = make_request_driver(peer);
     } else if (wanted.api == api::callback) {
@@ -92,7 +101,7 @@ side::side(const plan& wanted, role who, const context& owner, const endpoint& p
 
 void side::allocate(const plan& wanted) {
     const memory_kind kind = wanted.of(who_).memory;
-    const auto ways = directions(mode_, who_);
+    const auto ways = directions(wanted, who_);
     for (const direction way : ways) {
         std::size_t size = 0;
         std::size_t bounce_size = 0;
@@ -118,6 +127,7 @@ void side::select(const trial& setting) {
         flows_.emplace_back(setting, way, buffer.data(), bounce ? bounce->data() : nullptr, seen_);
     }
     seen_ = {};
+    other_work_.restart();
     before_ = context_.statistics();
 }
 
@@ -140,11 +150,13 @@ void side::prepare(std::uint64_t round, std::size_t messages) {
 }
 
 void side::transfer(histogram* round_trips) {
+    other_work_.begin_span();
     if (mode_ == mode::latency) {
         driver_->alternate(flows_.front(), flows_.back(), round_trips);
     } else {
         driver_->stream(flows_);
     }
+    other_work_.end_span();
 }
 
 void side::verify() {
@@ -171,6 +183,7 @@ side_result side::result() const {
     side_result seen;
     seen.path = joined(routes);
     seen.tier = joined(tiers);
+    seen.kernel_pace = other_work_.pace();
     seen.hits = now.hits - before_.hits;
     seen.misses = now.misses - before_.misses;
     if (const auto posts = spread_of(seen_.post_us)) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "driver.hpp"
+#include "other_work.hpp"
 #include "region.hpp"
 #include "result.hpp"
 
@@ -49,6 +50,7 @@ private:
     std::vector<storage> storage_;
     std::vector<flow> flows_;  ///< One for each `storage_`, in the order of a round trip.
     std::unique_ptr<driver> driver_;
+    other_work other_work_;
     observations seen_;
     statistics before_;
     std::uint64_t round_ = 0;

@@ -5,6 +5,7 @@
 #include "api/listener.hpp"
 #include "api/process_exit.hpp"
 #include "api/routed.hpp"
+#include "base/log.hpp"
 
 namespace millrace {
 namespace detail {
@@ -31,7 +32,7 @@ public:
     ~declaration() {
         if (range && !owner_->inherited()) {
             owner_->cache.retract(*range);
-            if (range->memory.kind == memory_kind::device) {
+            if (gpu_copies_in_place(range->memory.kind)) {
                 await_unmapping();
             }
         }
@@ -41,9 +42,13 @@ private:
     /// CUDA forbids freeing memory that another process has mapped. A silent one is waited for
     /// until the peer timeout ends its connection.
     void await_unmapping() const noexcept {
-        const auto unmapped = driver::session(owner_->drive)->moving().exporter().withdraw(*range);
-        if (unmapped.valid() && !owner_->thread.is_current()) {
-            unmapped.wait();
+        try {
+            const auto all = driver::session(owner_->drive)->moving().exporter().withdraw(*range);
+            if (!owner_->thread.is_current()) {
+                std::ranges::for_each(all, &std::shared_future<void>::wait);
+            }
+        } catch (const std::bad_alloc&) {
+            log(log_level::warning, "out of memory: a peer may still map what is being freed");
         }
     }
 

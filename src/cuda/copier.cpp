@@ -70,6 +70,14 @@ public:
         return any;
     }
 
+    std::chrono::nanoseconds turn_wait(int ordinal) noexcept override {
+        std::chrono::nanoseconds longest{};
+        for (const auto& [known, queue] : queues_) {
+            longest = known == ordinal ? std::max(longest, queue->turn_wait()) : longest;
+        }
+        return longest;
+    }
+
     [[nodiscard]] bool busy() const noexcept override { return outstanding_ != 0; }
 
     bool arm() override {

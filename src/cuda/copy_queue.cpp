@@ -320,7 +320,10 @@ bool copy_queue::start_kernel(batches& from, copy_kernel& kernel) {
     work.result =
         kernel.launch(next_lane_, orders, count, std::min(count, gpu_.most_blocks()), work.done);
     work.in_flight = work.result == CUDA_SUCCESS;
-    work.deadline = clock::now() + patience(work.bytes);
+    last_launch_ = clock::now();
+    work.expected = last_expected_ =
+        std::max(last_launch_, last_expected_) + std::chrono::nanoseconds(work.bytes / 1000);
+    work.deadline = last_launch_ + patience(work.bytes);
     kernels_[next_lane_].splice(kernels_[next_lane_].end(), from, from.begin());
     return true;
 }
@@ -382,10 +385,23 @@ bool copy_queue::due(const batches& gathered) noexcept {
     return !gathered.empty() && engines_[lane_for(gathered.front())].empty();
 }
 
+/// While launches are queued, one more would start no sooner, so copies gather. But not for long:
+/// what has not been launched when the turn comes may miss it.
+bool copy_queue::launch_due() const noexcept {
+    return !on_device_.empty() &&
+           (std::ranges::any_of(kernels_, &batches::empty) || clock::now() - last_launch_ > 20us);
+}
+
 void copy_queue::poll(std::vector<finished_job>& finished) {
-    submit(on_device_);
+    if (launch_due()) {
+        submit(on_device_);
+    }
     for (batches& lane : kernels_) {
         advance_kernels(lane, finished);
+    }
+    if (const auto expected = std::exchange(most_overdue_, std::nullopt)) {
+        const clock::time_point now = clock::now();
+        turns_.note(now - *expected, now);
     }
     for (batches& lane : engines_) {
         advance(lane, finished);
@@ -463,6 +479,9 @@ void copy_queue::retire(batches& lane, std::vector<finished_job>& finished) {
         for (const copy_range& range : work.deliveries) {
             std::memcpy(range.to, range.from, range.size);
         }
+    }
+    if (work.orders && work.direction == copy_direction::on_device) {
+        most_overdue_ = std::min(most_overdue_.value_or(work.expected), work.expected);
     }
     for (device_job* job : work.jobs) {
         finished.push_back({job, ec});

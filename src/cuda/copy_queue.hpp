@@ -6,6 +6,7 @@
 
 #include "cuda/copier.hpp"
 #include "cuda/gpu.hpp"
+#include "cuda/turn_gauge.hpp"
 
 namespace millrace::detail::cuda {
 
@@ -37,6 +38,8 @@ public:
     /// Whether `poll` has anything to do.
     [[nodiscard]] bool needs_polling() noexcept;
 
+    [[nodiscard]] std::chrono::nanoseconds turn_wait() noexcept { return turns_.wait(); }
+
 private:
     using clock = std::chrono::steady_clock;
 
@@ -55,7 +58,8 @@ private:
         memory_info allocation;              ///< Of the last of those, if it was needed.
         std::vector<copy_range> deliveries;  ///< From the staging, once downloads have ended.
 
-        gpu::pinned_memory orders;  ///< Of the kernel, if that was chosen.
+        gpu::pinned_memory orders;   ///< Of the kernel, if that was chosen.
+        clock::time_point expected;  ///< When it would end if it had the GPU to itself.
         clock::time_point deadline;
         bool revoked = false;
         gpu::pinned_memory detour;  ///< Between device and device, for the engines.
@@ -72,6 +76,7 @@ private:
 
     static unsigned lane_for(const batch& work) noexcept;
     bool due(const batches& gathered) noexcept;
+    [[nodiscard]] bool launch_due() const noexcept;
     void submit(batches& from);
     copy_kernel* choose_kernel(const batch& work);
     bool kernels_stall();
@@ -97,6 +102,10 @@ private:
     std::array<batches, gpu::engine_lanes> engines_;
     std::array<batches, copy_kernel_lanes> kernels_;
     unsigned next_lane_ = 0;
+    clock::time_point last_launch_;
+    clock::time_point last_expected_;
+    std::optional<clock::time_point> most_overdue_;  // Of the launches that this poll has retired.
+    turn_gauge turns_;
     batches stalled_;  // Revoked launches that are still queued, and will read their orders.
 };
 

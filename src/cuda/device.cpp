@@ -8,6 +8,7 @@
 #include "cuda/cuda.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/pointers.hpp"
+#include "cuda/segments.hpp"
 
 namespace millrace::detail {
 namespace cuda {
@@ -36,6 +37,25 @@ gpu* at_side(int ordinal, std::string_view what, error_code& ec, Action action) 
         ec = check(action(), what);
     }
     return ec ? nullptr : target;
+}
+
+/// Owns what has just been mapped in the side context of `target`, unless that is null.
+template <class Unmap>
+std::shared_ptr<std::byte> keep_import(gpu* target, std::byte* base, std::uint64_t owners_gpu,
+                                       Unmap unmap) {
+    if (target == nullptr) {
+        return nullptr;
+    }
+    side_context& side = target->side();
+    std::shared_ptr<std::byte> mapping(base, [&side, unmap](std::byte* at) {
+        side.forget_import(at);
+        if (side.life().alive()) {
+            const context_scope scope(side.life().context);
+            unmap();
+        }
+    });
+    side.note_import(base, owners_gpu != target->identity());
+    return mapping;
 }
 
 /// The size of the GPU's second PCI region, through which other devices see its memory.
@@ -142,19 +162,23 @@ public:
             return cu().cuIpcOpenMemHandle(&base, std::bit_cast<CUipcMemHandle>(handle),
                                            CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
         });
-        if (target == nullptr) {
-            return nullptr;
-        }
-        side_context& side = target->side();
-        std::shared_ptr<std::byte> mapping(pointer_to(base), [&side](std::byte* at) {
-            side.forget_import(at);
-            if (side.life().alive()) {
-                const context_scope scope(side.life().context);
-                cu().cuIpcCloseMemHandle(device_address(at));
-            }
-        });
-        side.note_import(mapping.get(), owners_gpu != target->identity());
-        return mapping;
+        return keep_import(target, pointer_to(base), owners_gpu,
+                           [base] { cu().cuIpcCloseMemHandle(base); });
+    }
+
+    segment_export export_segment(int ordinal, const std::byte* address, error_code& ec) override {
+        segment_export made;
+        on_gpu(ordinal, "export pool or VMM memory", ec,
+               [&](gpu&) { return cuda::export_segment(address, made); });
+        return made;
+    }
+
+    std::shared_ptr<std::byte> import_segment(int ordinal, const ipc_handle& handle, int descriptor,
+                                              std::uint64_t owners_gpu, error_code& ec) override {
+        segment mapped;
+        gpu* target = at_side(ordinal, "map the peer's VMM memory", ec,
+                              [&] { return map_segment(handle, descriptor, ordinal, mapped); });
+        return keep_import(target, mapped.data, owners_gpu, [mapped] { unmap_segment(mapped); });
     }
 
     unique_fd export_dmabuf(int ordinal, segment range, error_code& ec) override {

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <memory>
 #include <millrace/detail/segment.hpp>
 #include <millrace/error.hpp>
 #include <optional>
 #include <span>
 
+#include "base/unforked_fd.hpp"
 #include "base/unique_fd.hpp"
 #include "base/waker.hpp"
 #include "memory/memory_kind.hpp"
@@ -68,6 +70,10 @@ public:
     /// Returns whether any did.
     virtual bool poll() = 0;
 
+    /// How long copies within that GPU have lately waited for their turn on it. It falls back to
+    /// zero in a while, so that copies which avoid the wait find out when it is over.
+    virtual std::chrono::nanoseconds turn_wait(int /*ordinal*/) noexcept { return {}; }
+
     /// Whether any job is outstanding.
     [[nodiscard]] virtual bool busy() const noexcept = 0;
 
@@ -78,6 +84,13 @@ public:
 
 /// Names a device allocation to another process on this host.
 using ipc_handle = std::array<std::byte, 64>;
+
+/// One segment of a VMM range, as another process on this host can map it.
+struct segment_export {
+    segment range;
+    ipc_handle handle{};
+    std::shared_ptr<const unforked_fd> descriptor;
+};
 
 inline constexpr std::size_t sample_size = 4096;
 
@@ -128,6 +141,14 @@ public:
     /// `owners_gpu` is the `identity` of the GPU that it lies on.
     virtual std::shared_ptr<std::byte> import_ipc(int ordinal, const ipc_handle& handle,
                                                   std::uint64_t owners_gpu, error_code& ec) = 0;
+
+    /// The same two for the segment that holds `address`. That fails unless its owner made it to be
+    /// shared by descriptor.
+    virtual segment_export export_segment(int ordinal, const std::byte* address,
+                                          error_code& ec) = 0;
+    virtual std::shared_ptr<std::byte> import_segment(int ordinal, const ipc_handle& handle,
+                                                      int descriptor, std::uint64_t owners_gpu,
+                                                      error_code& ec) = 0;
 
     /// A dma-buf of a page-aligned range of device memory, for a NIC to register.
     virtual unique_fd export_dmabuf(int ordinal, segment range, error_code& ec) = 0;

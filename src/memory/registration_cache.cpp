@@ -135,6 +135,9 @@ pin registration_cache::state::on_miss(const entry_key& wanted, bool in_doubt) {
     pin made;
     if (const std::shared_ptr<declaration> owner = declarations.containing(wanted.range)) {
         made = pin_declared(wanted, owner, why_not, failure);
+        if (!made && failure == EOPNOTSUPP && wanted.memory.kind == memory_kind::device_pooled) {
+            owner->nic_refuses = wanted.domain->may_reach_device(wanted.memory.ordinal);
+        }
     } else if (!caching) {
         why_not = "the registration cache is off";
     } else if (in_doubt) {
@@ -165,13 +168,15 @@ std::string_view registration_cache::state::why_never_pinned(
     if (on_host(wanted.memory.kind)) {
         return {};
     }
-    if (wanted.memory.kind != memory_kind::device) {
-        return "pooled, VMM and managed GPU memory is never registered";
+    const bool vouched_for = wanted.memory.kind == memory_kind::device_pooled &&
+                             declarations.containing(wanted.range) != nullptr;
+    if (wanted.memory.kind != memory_kind::device && !vouched_for) {
+        return "managed GPU memory is never registered, nor pool or VMM memory unless asked for";
     }
     if (!gpudirect) {
         return "GPUDirect is off";
     }
-    if (!allocation_of(wanted.memory).contains(wanted.range)) {
+    if (!vouched_for && !allocation_of(wanted.memory).contains(wanted.range)) {
         return "the buffer is not within one CUDA allocation";
     }
     return wanted.domain->may_reach_device(wanted.memory.ordinal) ? "" : unreachable_gpu;

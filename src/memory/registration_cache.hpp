@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <map>
 #include <memory>
 #include <millrace/statistics.hpp>
 #include <millrace/status.hpp>
@@ -68,9 +69,13 @@ struct declared_range {
     memory_info memory;
     std::shared_ptr<shared_block> block;  ///< Null for the application's own memory.
 
-    /// Lets peers map device memory for as long as this lives. The engine's lock guards both.
-    mutable std::shared_ptr<const device_export> exported = nullptr;
-    mutable bool withdrawn = false;  ///< Its `registration` is gone, so it is lent no more.
+    /// It is pool or VMM memory that a NIC would not register.
+    mutable std::atomic<bool> nic_refuses{false};
+
+    /// Let peers map device memory for as long as this lives: one for each allocation or VMM
+    /// segment, by the address where it ends. The engine's lock guards both.
+    mutable std::map<std::uintptr_t, std::shared_ptr<const device_export>> exports;
+    mutable bool lends = true;  ///< Until an export has failed, or its `registration` is gone.
 };
 
 /// One context's registrations, in all three tiers. Thread-safe; no call holds its lock while it

@@ -26,6 +26,9 @@ struct extent {
     }
 };
 
+/// What became of asking for a registration, a mapping or a window for one.
+enum class pinning : std::uint8_t { held, refused, later };
+
 /// An operation's buffer sequence: copied, classified, and with neighbours merged.
 class buffer_list {
 public:

@@ -8,6 +8,9 @@
 namespace millrace::detail {
 namespace {
 
+/// Each is asked for by itself. With more, the whole offer is.
+constexpr std::size_t most_gaps = 64;
+
 /// Whether `places` is a list that adds up to the offer's size and, in a block, stays inside it.
 bool well_formed(const wire::control& offer, frame_view places, const shared_block* block) {
     std::uint64_t total = 0;
@@ -67,17 +70,17 @@ bool fetch::read(frame_view places) {
     std::vector<read_range>& ranges = of_.in().scratch().reads;
     ranges.clear();
     std::size_t offset = offer_.offset;
-    bool safe = true;
     for (wire::place where; wire::take(places, where); offset += where.size) {
         const auto add = [&](const extent& part, std::size_t done) {
+            if (!on_host(part.kind) && part.size <= largest_cpu_delivered_read) {
+                gaps_.push_back({offset + done, part.size});
+                return;
+            }
             const pin* held = into_.pins.covering(part.range());
             ranges.push_back({part.data, where.address + done, part.size,
                               held != nullptr ? held->keys().local : 0,
                               static_cast<std::uint32_t>(where.key)});
-            if (!on_host(part.kind)) {
-                wrote_device_ = true;
-                safe = safe && part.size > largest_cpu_delivered_read;
-            }
+            wrote_device_ = wrote_device_ || !on_host(part.kind);
         };
         if (into_.staged != nullptr) {
             add({.data = into_.staged + (offset - offer_.offset), .size = where.size}, 0);
@@ -85,10 +88,11 @@ bool fetch::read(frame_view places) {
             of_.buffer().for_each(offset, where.size, add);
         }
     }
-    if (safe) {
+    const bool worth_it = !ranges.empty() && gaps_.size() <= most_gaps;
+    if (worth_it) {
         of_.over().read(ranges, block_, *this);
     }
-    return safe;
+    return worth_it;
 }
 
 bool fetch::copy_from_block(frame_view places) {

@@ -29,6 +29,13 @@ public:
 
     [[nodiscard]] const wire::control& offer() const noexcept { return offer_; }
 
+    /// Parts of the offer that it leaves out, as too short for a NIC to put into device memory.
+    struct gap {
+        std::size_t offset;
+        std::size_t size;
+    };
+    [[nodiscard]] const std::vector<gap>& gaps() const noexcept { return gaps_; }
+
     /// Whether the NIC has written to device memory.
     [[nodiscard]] bool wrote_device() const noexcept { return wrote_device_; }
 
@@ -50,6 +57,7 @@ private:
     wire::control offer_;
     target into_;
     bool wrote_device_ = false;
+    std::vector<gap> gaps_;
     std::shared_ptr<shared_block> block_;
     std::vector<std::shared_ptr<const void>> keepers_;  ///< Of the peer's device memory.
     std::function<void()> preparation_;                 ///< Slow, and needed before it can begin.

@@ -7,6 +7,19 @@
 
 namespace millrace::detail {
 
+void fetch_queue::add(std::uint32_t id, inbound& fetcher, std::size_t size) {
+    if (by_id_.empty()) {
+        last_peak_ = std::exchange(peak_, 0);
+    }
+    by_id_.emplace(id, &fetcher);
+    bytes_ += size;
+    peak_ = std::max(peak_, bytes_);
+}
+
+void fetch_queue::remove(std::uint32_t id, std::size_t size) noexcept {
+    bytes_ -= by_id_.erase(id) * size;
+}
+
 inbound* fetch_queue::find(std::uint32_t id) const noexcept {
     const auto found = by_id_.find(id);
     return found != by_id_.end() ? found->second : nullptr;

@@ -23,10 +23,13 @@ class fetch_queue {
 public:
     explicit fetch_queue(lane& of) noexcept : lane_(of) {}
 
-    void add(std::uint32_t id, inbound& fetcher) { by_id_.emplace(id, &fetcher); }
-    void remove(std::uint32_t id) noexcept { by_id_.erase(id); }
+    void add(std::uint32_t id, inbound& fetcher, std::size_t size);
+    void remove(std::uint32_t id, std::size_t size) noexcept;
     [[nodiscard]] inbound* find(std::uint32_t id) const noexcept;
     [[nodiscard]] std::size_t size() const noexcept { return by_id_.size(); }
+
+    /// The most bytes that this burst of transfers, or the last, has had on the way together.
+    [[nodiscard]] std::size_t in_flight() const noexcept { return std::max(peak_, last_peak_); }
 
     /// Has it ask for its stretches: now as far as it may, and the rest in its turn.
     void line_up(inbound& fetcher, std::size_t size);
@@ -66,6 +69,9 @@ private:
         by_id_;
     std::set<std::uint32_t> discarding_;
     std::optional<inbound*> streaming_;  ///< Null for a stream that is thrown away.
+    std::size_t bytes_ = 0;
+    std::size_t peak_ = 0;
+    std::size_t last_peak_ = 0;
     usage window_;
     usage chunks_;
     usage pinned_bytes_;

@@ -48,6 +48,7 @@ inline constexpr std::uint8_t read = 1;     ///< `link::read`, by address and ke
 inline constexpr std::uint8_t mapping = 2;  ///< By offset, in the shared block that the key names.
 inline constexpr std::uint8_t device =
     4;  ///< By offset in an IPC mapping; in one process, by address.
+inline constexpr std::uint8_t relayed = 8;  ///< With `device`: also after a copy within the GPU.
 inline constexpr std::uint8_t any = 0x3f;
 }  // namespace reach
 
@@ -67,6 +68,7 @@ struct control {
     static constexpr std::uint8_t congested = 8;    ///< And is not enough: announce instead.
     static constexpr std::uint8_t for_device = 16;  ///< A want is for device memory.
     static constexpr std::uint8_t aborts = 32;      ///< A withdrawal holds although it has matched.
+    static constexpr std::uint8_t passed = 64;      ///< An export comes with a descriptor.
 
     type kind{};
     std::uint8_t flags = 0;

@@ -14,7 +14,7 @@ void inbound::start(lane& from, const source& bytes) noexcept {
     whole_reach_ = bytes.reach;
     whole_place_ = bytes.where;
     try {
-        from.fetches().add(bytes.id, *this);
+        from.fetches().add(bytes.id, *this, size_);
     } catch (const std::bad_alloc&) {
         fail(error::out_of_resources);
         end(error::out_of_resources);
@@ -77,7 +77,7 @@ void inbound::end_if_stopped() noexcept {
 
 void inbound::on_ending() noexcept {
     if (engaged()) {
-        over().fetches().remove(id());
+        over().fetches().remove(id(), size_);
         on_disengaged(stage_ == stage::whole);
     }
 }
@@ -111,10 +111,7 @@ bool inbound::prepare(stretch& next) {
     room.size = std::min(room.size, size_ * room.extents);  // A short message in a long buffer.
     switch (choose_landing(over().traits(), room)) {
         case landing::direct:
-            next.reach = direct_reach(over().traits(), room);
-            if (may_copy_on_gpu(room)) {
-                next.reach |= wire::reach::device;
-            }
+            next.reach = direct_reach(over().traits(), room) | reach_of_gpu(room);
             next.size = std::min(size_ - next.offset,
                                  largest_stretch * speedup_of(next.reach, whole_reach_));
             return true;
@@ -132,13 +129,14 @@ bool inbound::prepare(stretch& next) {
     return stage_stretch(next);
 }
 
-bool inbound::may_copy_on_gpu(const buffer_shape& room) const {
+std::uint8_t inbound::reach_of_gpu(const buffer_shape& room) const {
     const std::optional<int> ordinal = fetch::copying_gpu(*this);
-    if (!ordinal) {
-        return false;
+    if (!ordinal || !over().ipc().worth_trying()) {
+        return 0;
     }
     const bool takes_turns = !over().traits().same_process && over().ipc().may_share(*ordinal);
-    return worth_copying_on_gpu(room, takes_turns, over().fetches().size() > 1);
+    return gpu_reach(room, over().fetches().in_flight(),
+                     takes_turns ? std::optional(in().turn_wait(*ordinal)) : std::nullopt);
 }
 
 pinning inbound::pin_stretch(stretch& next) {
@@ -187,7 +185,7 @@ bool inbound::stage_stretch(stretch& next) {
 void inbound::ask(stretch& next) {
     next.asked = true;
     if ((whole_reach_ & next.reach) == 0) {
-        want(next, next.offset, next.size);
+        want(next, next.offset, next.size, next.reach);
         return;
     }
     const wire::place where{whole_place_.address + next.offset, next.size, whole_place_.key};
@@ -195,11 +193,11 @@ void inbound::ask(stretch& next) {
              std::as_bytes(std::span(&where, 1)));
 }
 
-void inbound::want(const stretch& in, std::size_t offset, std::size_t size) {
+void inbound::want(const stretch& in, std::size_t offset, std::size_t size, std::uint8_t reach) {
     const bool for_device = !buffer().on_host() && !in.chunk;
     over().post({.kind = wire::type::want,
                  .flags = for_device ? wire::control::for_device : std::uint8_t{0},
-                 .reach = in.reach,
+                 .reach = reach,
                  .id = id(),
                  .offset = offset,
                  .size = size});
@@ -271,6 +269,7 @@ void inbound::on_fetched(const fetch& job, bool arrived) {
     const wire::control offer = job.offer();
     stretch& in = *stretch_of(offer);
     nic_wrote_device_ = nic_wrote_device_ || job.wrote_device();
+    const std::vector<fetch::gap> gaps = job.gaps();
     // They end nearly in order.
     fetches_.erase(
         std::ranges::find_if(fetches_, [&](const fetch& each) { return &each == &job; }));
@@ -284,7 +283,7 @@ void inbound::on_fetched(const fetch& job, bool arrived) {
     if (!arrived) {
         in.promised -= offer.size;
         in.reach &= static_cast<std::uint8_t>(~offer.reach);
-        want(in, offer.offset, offer.size);
+        want(in, offer.offset, offer.size, in.reach);
         return;
     }
     if (offer.reach == wire::reach::mapping) {
@@ -292,7 +291,13 @@ void inbound::on_fetched(const fetch& job, bool arrived) {
     } else if (offer.reach == wire::reach::device) {
         note(protocol::device_copy);
     }
-    on_landed(in, offer.size);
+    std::size_t landed = offer.size;
+    for (const auto& [offset, size] : gaps) {
+        landed -= size;
+        in.promised -= size;
+        want(in, offset, size, 0);
+    }
+    on_landed(in, landed);
     end_if_stopped();
 }
 

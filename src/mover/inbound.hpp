@@ -84,11 +84,11 @@ private:
     void on_ending() noexcept override;
 
     bool prepare(stretch& next);
-    [[nodiscard]] bool may_copy_on_gpu(const buffer_shape& room) const;
+    [[nodiscard]] std::uint8_t reach_of_gpu(const buffer_shape& room) const;
     pinning pin_stretch(stretch& next);
     bool stage_stretch(stretch& next);
     void ask(stretch& next);
-    void want(const stretch& in, std::size_t offset, std::size_t size);
+    void want(const stretch& in, std::size_t offset, std::size_t size, std::uint8_t reach);
 
     [[nodiscard]] stretch* stretch_of(const wire::control& piece) noexcept;
 

@@ -15,44 +15,67 @@ ipc_exporter::ipc_exporter(const settings& limits, device* gpu, fallback_log& fa
                            waker& wake)
     : limits_(limits), gpu_(gpu), fallbacks_(fallbacks), deaths_(wake) {}
 
-export_pointer ipc_exporter::export_of(const extent& part) {
-    const declared_range* registered = part.declared;
-    if (part.kind != memory_kind::device ||
-        (registered == nullptr && limits_.ipc_cache_bytes == 0)) {
+const device_export* ipc_exporter::export_registered(const extent& part) {
+    const declared_range& registered = *part.declared;
+    if (const auto found = registered.exports.upper_bound(address_of(part.data));
+        found != registered.exports.end() && found->second->contains({part.data, 1})) {
+        return found->second.get();
+    }
+    if (!registered.lends || !gpu_copies_in_place(part.kind)) {
         return nullptr;
     }
-    if (registered == nullptr) {
-        return keep_recent(gpu_->classify(part.data));
+    export_pointer made;
+    if (error_code ec; part.kind == memory_kind::device) {
+        made = make_export(gpu_->classify(part.data));
+    } else {
+        segment_export memory = gpu_->export_segment(part.ordinal, part.data, ec);
+        made = publish(part.ordinal, std::move(memory), ec);
     }
-    // The registration owns the export, so that the two end together.
-    if (!registered->exported && !registered->withdrawn) {
-        registered->exported = make_export(gpu_->classify(part.data));
+    registered.lends = made && made->contains({part.data, 1});
+    if (!registered.lends) {
+        return nullptr;
     }
-    return registered->exported;
+    return (registered.exports[address_of(made->range.data) + made->range.size] = made).get();
+}
+
+export_pointer ipc_exporter::export_unregistered(const extent& part) {
+    return part.kind == memory_kind::device && limits_.ipc_cache_bytes != 0
+               ? keep_recent(gpu_->classify(part.data))
+               : nullptr;
 }
 
 export_pointer ipc_exporter::make_export(const memory_info& allocation) {
     std::weak_ptr<const device_export>& known = exports_[allocation.buffer_id];
-    if (export_pointer found = known.lock()) {
-        return found;
+    export_pointer result = known.lock();
+    if (!result) {
+        error_code ec;
+        const ipc_handle handle = gpu_->export_ipc(allocation, ec);
+        known = result = publish(allocation.ordinal,
+                                 {{pointer_to(allocation.base), allocation.size}, handle, {}}, ec);
     }
-    error_code ec;
-    const ipc_handle handle = gpu_->export_ipc(allocation, ec);
-    const segment range{pointer_to(allocation.base), allocation.size};
-    error_code only_other_gpus_care;
-    const std::byte* sample = gpu_->sample(allocation.ordinal);
-    const export_pointer made = std::make_shared<device_export>(device_export{
-        next_key++, range, handle, gpu_->identity(allocation.ordinal),
-        sample != nullptr ? gpu_->export_ipc(gpu_->classify(sample), only_other_gpus_care)
-                          : ipc_handle{}});
-    export_pointer result = ec ? nullptr : deaths_.follow(made, made->key, most_exports);
     if (!result) {
         exports_.erase(allocation.buffer_id);
-        fallbacks_.note("device memory goes through the host, as it cannot be exported",
-                        ec ? ec.message() : "too many allocations are exported already");
-        return nullptr;
     }
-    known = result;
+    return result;
+}
+
+export_pointer ipc_exporter::publish(int ordinal, segment_export memory,
+                                     const error_code& problem) {
+    export_pointer result;
+    if (!problem) {
+        error_code only_other_gpus_care;
+        const std::byte* sample = gpu_->sample(ordinal);
+        const export_pointer made = std::make_shared<device_export>(device_export{
+            next_key++, memory.range, memory.handle, std::move(memory.descriptor),
+            gpu_->identity(ordinal),
+            sample != nullptr ? gpu_->export_ipc(gpu_->classify(sample), only_other_gpus_care)
+                              : ipc_handle{}});
+        result = deaths_.follow(made, made->key, most_exports);
+    }
+    if (!result) {
+        fallbacks_.note("device memory is staged, as it cannot be exported",
+                        problem ? problem.message() : "too many allocations are exported already");
+    }
     return result;
 }
 
@@ -75,14 +98,20 @@ export_pointer ipc_exporter::keep_recent(const memory_info& allocation) {
     return found;
 }
 
-std::shared_future<void> ipc_exporter::withdraw(const declared_range& registered) noexcept {
-    registered.withdrawn = true;
-    const export_pointer last = std::move(registered.exported);
-    // `ipc_cache_bytes` may have kept it from before it was registered.
-    if (recent_.remove(last) != 0) {
-        recent_bytes_ -= last->range.size;
+std::vector<std::shared_future<void>> ipc_exporter::withdraw(const declared_range& registered) {
+    registered.lends = false;
+    std::vector<std::shared_future<void>> unmapped;
+    unmapped.reserve(registered.exports.size());
+    for (const auto& [end, last] : std::exchange(registered.exports, {})) {
+        // `ipc_cache_bytes` may have kept it from before it was registered.
+        if (recent_.remove(last) != 0) {
+            recent_bytes_ -= last->range.size;
+        }
+        if (last.use_count() == 1) {
+            unmapped.push_back(last->unmapped);
+        }
     }
-    return last.use_count() == 1 ? last->unmapped : std::shared_future<void>();
+    return unmapped;
 }
 
 std::vector<std::uint64_t> ipc_exporter::take_dead() noexcept {

@@ -23,8 +23,9 @@ struct device_export {
     std::uint64_t key = 0;
     segment range;
     ipc_handle handle{};
-    std::uint64_t gpu = 0;  ///< Its `device::identity`.
-    ipc_handle sample{};    ///< Of that GPU's `device::sample`.
+    std::shared_ptr<const unforked_fd> descriptor;  ///< For a VMM segment.
+    std::uint64_t gpu = 0;                          ///< Its `device::identity`.
+    ipc_handle sample{};                            ///< Of that GPU's `device::sample`.
 
     /// Shared by the lanes whose peers may have it mapped. Its end makes `unmapped` ready.
     std::shared_ptr<std::promise<void>> in_use = std::make_shared<std::promise<void>>();
@@ -54,13 +55,16 @@ class ipc_exporter {
 public:
     ipc_exporter(const settings& limits, device* gpu, fallback_log& fallbacks, waker& wake);
 
-    /// The export of the allocation under `part`, or null if peers may not or cannot map it.
-    export_pointer export_of(const extent& part);
+    // The export of the allocation or segment where `part` starts, or null if peers may not or
+    // cannot map it. A registration owns its exports, so that they end together.
 
-    /// Ends the export of a range whose `registration` is going, whatever operations still use it.
-    /// The result is ready once no peer maps it. There is none if it was not exported, or if
-    /// something else keeps the allocation so.
-    std::shared_future<void> withdraw(const declared_range& registered) noexcept;
+    const device_export* export_registered(const extent& part);
+    export_pointer export_unregistered(const extent& part);
+
+    /// Ends the exports of a range whose `registration` is going, whatever operations still use it.
+    /// The results are ready once no peer maps them. There is none for an allocation that something
+    /// else keeps exported.
+    std::vector<std::shared_future<void>> withdraw(const declared_range& registered);
 
     /// The keys of the exports that have died since this was last asked.
     std::vector<std::uint64_t> take_dead() noexcept;
@@ -76,6 +80,7 @@ public:
 
 private:
     export_pointer make_export(const memory_info& allocation);
+    export_pointer publish(int ordinal, segment_export memory, const error_code& problem);
     export_pointer keep_recent(const memory_info& allocation);
     relay_chunk* find_relay(int ordinal, const lane& user);
 

@@ -12,11 +12,13 @@ namespace millrace::detail {
 /// A peer's device allocation as one GPU of this process sees it. Thread-safe.
 class ipc_import {
 public:
-    /// Maps it, the first time. Slow.
-    void open(device& gpu, int ordinal, const ipc_handle& handle, std::uint64_t from) {
+    /// Maps it, the first time. A VMM segment has a `descriptor`. Slow.
+    void open(device& gpu, int ordinal, const ipc_handle& handle, std::optional<int> descriptor,
+              std::uint64_t from) {
         const std::scoped_lock lock(opening_);
         if (!tried_) {
-            base_ = gpu.import_ipc(ordinal, handle, from, problem_);
+            base_ = descriptor ? gpu.import_segment(ordinal, handle, *descriptor, from, problem_)
+                               : gpu.import_ipc(ordinal, handle, from, problem_);
             size_ = base_ ? reach_of(gpu, base_.get()) : 0;
             tried_ = true;
         }

@@ -35,6 +35,7 @@ public:
     std::uint64_t gpu;
     ipc_handle handle{};
     ipc_handle sample{};
+    std::optional<unforked_fd> descriptor;
     bool withdrawn = false;
     std::map<int, ipc_import> imports;  ///< By GPU.
 
@@ -42,22 +43,27 @@ private:
     ipc_mappings& of_;
 };
 
-bool ipc_mappings::announce(const device_export& memory) {
+pinning ipc_mappings::announce(const device_export& memory) {
     if (own_.contains(memory.key)) {
-        return true;
+        return pinning::held;
     }
     constexpr std::size_t size = sizeof(wire::control) + 2 * sizeof(ipc_handle);
     std::byte* frame = lane_.reserve(size);
     if (frame == nullptr) {
-        return false;
+        return pinning::later;
+    }
+    if (memory.descriptor && !lane_.carrier().pass(memory.key, memory.descriptor->get())) {
+        return pinning::refused;
     }
     mover_.note_exported(memory, lane_);
     own_.emplace(memory.key, announced_export{memory.in_use});
-    const wire::control header{
-        .kind = wire::type::ipc_open, .offset = memory.key, .size = memory.gpu};
+    const wire::control header{.kind = wire::type::ipc_open,
+                               .flags = memory.descriptor ? wire::control::passed : std::uint8_t{0},
+                               .offset = memory.key,
+                               .size = memory.gpu};
     wire::put(wire::put(wire::put(frame, header), memory.handle), memory.sample);
     lane_.commit(size);
-    return true;
+    return pinning::held;
 }
 
 void ipc_mappings::withdraw(std::uint64_t key) noexcept {
@@ -84,6 +90,9 @@ void ipc_mappings::on_frame(const wire::control& frame, frame_view rest) {
         peers_.contains(frame.offset)) {
         lane_.owner().violation("its export of device memory is malformed");
         return;
+    }
+    if ((frame.flags & wire::control::passed) != 0) {
+        made->descriptor = lane_.carrier().passed(frame.offset);
     }
     peer_gpu_ = made->gpu;
     ++unreleased_;
@@ -122,10 +131,13 @@ ipc_mappings::lookup ipc_mappings::find(std::uint64_t key, int ordinal,
     ipc_import& here = memory.imports[ordinal];
     if (!here.tried()) {
         return {{}, [&here, &memory, ordinal, gpu = mover_.gpu()] {
-                    here.open(*gpu, ordinal, memory.handle, memory.gpu);
+                    const auto& passed = memory.descriptor;
+                    here.open(*gpu, ordinal, memory.handle,
+                              passed ? std::optional(passed->get()) : std::nullopt, memory.gpu);
                 }};
     }
-    if (here.range().data == nullptr) {
+    failures_ = here.range().data == nullptr ? failures_ + 1 : 0;
+    if (failures_ != 0) {
         mover_.fallbacks().note(
             "device memory goes through the host, as the peer's cannot be mapped",
             here.problem().message());

@@ -17,8 +17,8 @@ class ipc_mappings {
 public:
     ipc_mappings(lane& of, mover& in) noexcept : lane_(of), mover_(in) {}
 
-    /// Tells the peer how to map it, the first time. False if the link has no room for that yet.
-    bool announce(const device_export& memory);
+    /// Tells the peer how to map it, the first time.
+    pinning announce(const device_export& memory);
 
     /// Has the peer unmap it.
     void withdraw(std::uint64_t key) noexcept;
@@ -35,6 +35,9 @@ public:
 
     /// The peer's export as this GPU sees it, for as long as what this adds to `keepers` lives.
     lookup find(std::uint64_t key, int ordinal, std::vector<std::shared_ptr<const void>>& keepers);
+
+    /// False, nearly always, once mapping has failed time after time: as across MIG instances.
+    bool worth_trying() noexcept { return failures_ < 8 || ++failures_ % 1024 == 0; }
 
     /// False if the peer's latest export was on another GPU than this one.
     [[nodiscard]] bool may_share(int ordinal) const;
@@ -62,6 +65,7 @@ private:
     std::size_t withdrawing_ = 0;
     std::map<std::uint64_t, std::shared_ptr<peer_export>> peers_;
     std::size_t unreleased_ = 0;  ///< The peer's, those included that are being unmapped.
+    std::size_t failures_ = 0;    ///< In a row, and then the transfers that did not try.
     std::optional<std::uint64_t> peer_gpu_;
 };
 

@@ -32,17 +32,16 @@ pinning locator::in_block(const extent& part, wire::place& where) {
 /// The result is good until the engine is released.
 const device_export* locator::export_of(const extent& part) {
     // A send that waits for its receive must not keep a registration's memory from being freed.
-    if (const declared_range* registered = part.declared) {
-        return registered->exported ? registered->exported.get()
-                                    : of_.in().exporter().export_of(part).get();
+    if (part.declared != nullptr) {
+        return of_.in().exporter().export_registered(part);
     }
     if (!export_ || !export_->contains(part.range())) {
-        export_ = of_.in().exporter().export_of(part);
+        export_ = of_.in().exporter().export_unregistered(part);
     }
     return export_.get();
 }
 
-pinning locator::on_device(const extent& part, wire::place& where) {
+pinning locator::on_device(extent& part, wire::place& where) {
     if (of_.over().traits().same_process) {
         if (!gpu_copies_in_place(part.kind)) {
             return pinning::refused;
@@ -52,11 +51,13 @@ pinning locator::on_device(const extent& part, wire::place& where) {
         return pinning::held;
     }
     const device_export* memory = export_of(part);
-    if (memory == nullptr || !memory->contains(part.range())) {
+    if (memory == nullptr || !memory->contains({part.data, 1})) {
         return pinning::refused;
     }
-    where = {address_of(part.data) - address_of(memory->range.data), part.size, memory->key};
-    return of_.over().ipc().announce(*memory) ? pinning::held : pinning::later;
+    const std::size_t offset = address_of(part.data) - address_of(memory->range.data);
+    part.size = std::min(part.size, memory->range.size - offset);
+    where = {offset, part.size, memory->key};
+    return of_.over().ipc().announce(*memory);
 }
 
 bool locator::close_local_access() noexcept {

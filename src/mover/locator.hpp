@@ -17,7 +17,9 @@ public:
     // Each fills in `where`.
 
     pinning in_block(const extent& part, wire::place& where);
-    pinning on_device(const extent& part, wire::place& where);
+
+    /// It shortens `part` to what one export holds.
+    pinning on_device(extent& part, wire::place& where);
 
     /// Gives `where` its key, and `windows` any that is bound for it.
     pinning for_nic(const pin& held, window_set& windows, bool for_long, wire::place& where);

@@ -66,6 +66,9 @@ public:
     [[nodiscard]] scratch_lists& scratch() noexcept { return scratch_; }
 
     copier& gpu_work();
+    [[nodiscard]] std::chrono::nanoseconds turn_wait(int ordinal) const noexcept {
+        return copier_ ? copier_->turn_wait(ordinal) : std::chrono::nanoseconds();
+    }
     void note_device_memory() noexcept { moves_device_memory_ = true; }
     void queue(slow_job& job) noexcept { chores_.queue(job); }
 

@@ -45,9 +45,11 @@ void outbound::on_gate_open() {
 std::uint8_t outbound::locate_whole(wire::place& where) {
     const link_traits& link = over().traits();
     const supply way = choose_supply(link, locator_.shape(), wire::reach::any, false);
-    const extent all = buffer().at(0, buffer().size());
+    extent all = buffer().at(0, buffer().size());
     if (way == supply::device) {
-        return locator_.on_device(all, where) == pinning::held ? wire::reach::device : 0;
+        const bool in_one =
+            locator_.on_device(all, where) == pinning::held && all.size == buffer().size();
+        return in_one ? wire::reach::device : 0;
     }
     if (way == supply::mapping && locator_.in_block(all, where) == pinning::held) {
         return wire::reach::mapping;
@@ -320,33 +322,29 @@ bool outbound::stage(range& wanted, std::size_t& budget) {
 }
 
 bool outbound::relay(range& wanted) {
-    usage& held = over().supplies().relays();
-    if (held.total() >= relay_depth) {
-        return false;
-    }
+    relay_ring& ring = over().supplies().relays();
     const int ordinal = buffer().ordinal();
-    auto chunk = in().exporter().take_relay(ordinal, over());
-    if (chunk == nullptr && held.total() != 0) {
-        return false;  // Its own comes back sooner than the host could take the bytes.
+    relay_ring::room room = ring.take(in().exporter(), ordinal, over(), wanted.size);
+    if (!room.relay && !ring.empty()) {
+        return false;  // Its own come back sooner than the host could take the bytes.
     }
     range covers = wanted;
-    covers.size = std::min(wanted.size, relay_size);
+    covers.size = room.size;  // Nothing, without a relay.
     std::vector<copy_range>& ranges = in().scratch().copies;
     ranges.clear();
-    bool suits = chunk != nullptr;
+    bool suits = room.relay != nullptr;
     buffer().for_each(covers.offset, covers.size, [&](const extent& part, std::size_t done) {
         suits = suits && gpu_copies_in_place(part.kind) && part.ordinal == ordinal;
-        ranges.push_back({suits ? chunk->memory.get() + done : nullptr, part.data, part.size});
+        ranges.push_back({room.relay->memory.get() + room.offset + done, part.data, part.size});
     });
     if (!suits) {
         wanted.reach &= static_cast<std::uint8_t>(~wire::reach::device);
         return true;
     }
-    piece& relayed = pieces_.emplace_back(*this, covers);
-    relayed.relay = std::move(chunk);
-    relayed.relay_held.add(held, 1);
+    piece& staged = pieces_.emplace_back(*this, covers);
+    staged.relayed = std::move(room);
     over().supplies().on_staged(*this);
-    relayed.copy(ordinal, copy_direction::on_device, ranges);
+    staged.copy(ordinal, copy_direction::on_device, ranges);
     wanted.offset += covers.size;
     wanted.size -= covers.size;
     return true;
@@ -356,9 +354,9 @@ bool outbound::supply_staged(piece& staged, std::size_t& budget) {
     range& rest = staged.rest;
     std::uint8_t reach = wire::reach::device;
     wire::place where;
-    if (staged.relay) {
-        where = {0, rest.size, staged.relay->exported->key};
-        if (!over().ipc().announce(*staged.relay->exported)) {
+    if (const auto& relay = staged.relayed.relay) {
+        where = {staged.relayed.offset, rest.size, relay->exported->key};
+        if (over().ipc().announce(*relay->exported) != pinning::held) {
             return false;
         }
     } else {

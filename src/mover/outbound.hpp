@@ -3,6 +3,7 @@
 #include <list>
 
 #include "mover/locator.hpp"
+#include "mover/relay_ring.hpp"
 
 namespace millrace::detail {
 
@@ -74,8 +75,7 @@ private:
         std::size_t start = rest.offset;
         stage progress = stage::filling;
         staging_pool::chunk chunk;
-        std::shared_ptr<const relay_chunk> relay;  ///< In place of a chunk.
-        usage::share relay_held;
+        relay_ring::room relayed;  ///< In place of a chunk.
         pin_set pins;
         window_set windows;
     };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <optional>
 
 #include "base/units.hpp"
@@ -52,25 +53,37 @@ constexpr std::size_t staging_piece(std::size_t message) {
 }
 
 /// Device memory that cannot be exported reaches another process's GPU through buffers that can.
-/// That takes two turns on the GPU, which below `smallest_relayed` cost more than the host's
-/// detour.
+/// Neighbouring messages share one, and so a turn on the GPU.
 inline constexpr std::size_t relay_size = 32 * mib;
-inline constexpr std::size_t relay_depth = 2;
+inline constexpr std::size_t relay_depth = 4;
 inline constexpr std::size_t most_relays = 16;  ///< On one GPU, for all connections.
-inline constexpr std::size_t smallest_relayed = 16 * mib;
 
 /// Managed memory is left out, since a kernel that touched it would make its pages migrate.
 constexpr bool gpu_copies_in_place(memory_kind kind) {
     return kind == memory_kind::device || kind == memory_kind::device_pooled;
 }
 
-/// Whether the receiver's GPU should copy from the sender's. Between device buffers that takes a
-/// kernel, and where two processes share a GPU, a kernel waits about 150 us for its turn if the
-/// other ran the last one. The copy engines need no turn, and in that time take 5 MiB through the
-/// host. Messages that come in `company` share one turn.
-constexpr bool worth_copying_on_gpu(const buffer_shape& room, bool takes_turns, bool company) {
-    return !takes_turns || on_host(room.kind) || company || room.size >= 5 * mib ||
-           room.extents > 64;
+/// The ways in which the receiver's GPU should copy from the sender's, with `in_flight` bytes to
+/// share the cost. Between device buffers that takes a kernel, and on a GPU that they share,
+/// processes take turns: 150 us if the other ran the last kernel, and milliseconds while one is
+/// running. The copy engines need no turn, and meanwhile take 35 bytes a nanosecond through the
+/// host. `wait` is how long kernels have lately waited, unless there are no turns.
+constexpr std::uint8_t gpu_reach(const buffer_shape& room, std::size_t in_flight,
+                                 std::optional<std::chrono::nanoseconds> wait) {
+    const auto repays = [in_flight](std::chrono::nanoseconds time) {
+        return in_flight / 35 >= static_cast<std::size_t>(time.count());
+    };
+    constexpr std::chrono::nanoseconds usual = std::chrono::microseconds(150);
+    if (!wait || on_host(room.kind)) {
+        return wire::reach::device | (repays(usual / 2) ? wire::reach::relayed : 0);
+    }
+    // A lone message is likely to be answered, which hands the turn over.
+    const std::chrono::nanoseconds turn = std::max(*wait, usual);
+    const bool long_list = room.extents > 64;
+    if (repays(2 * (long_list ? usual : turn))) {
+        return wire::reach::device | wire::reach::relayed;
+    }
+    return long_list || repays(in_flight > room.size ? *wait : turn) ? wire::reach::device : 0;
 }
 
 /// Bytes that go out in one piece of a stream; a small message waits behind at most one.
@@ -100,7 +113,7 @@ constexpr bool worth_fetching(const buffer_shape& buffer) {
 }
 
 constexpr bool nic_can_pin(const buffer_shape& buffer) {
-    return on_host(buffer.kind) || (buffer.kind == memory_kind::device && buffer.nic_reaches);
+    return on_host(buffer.kind) || buffer.nic_reaches;
 }
 
 /// Where the receiver has the bytes put.
@@ -147,7 +160,7 @@ inline supply choose_supply(const link_traits& link, const buffer_shape& data, s
         if (data.exportable) {
             return supply::device;
         }
-        if (for_device && data.size >= smallest_relayed && gpu_copies_in_place(data.kind)) {
+        if ((reach & wire::reach::relayed) != 0 && gpu_copies_in_place(data.kind)) {
             return supply::relay;
         }
     }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "mover/frames.hpp"
+#include "mover/relay_ring.hpp"
 #include "mover/usage.hpp"
 #include "mover/window_set.hpp"
 
@@ -43,7 +44,7 @@ public:
     void on_shut() noexcept;
 
     [[nodiscard]] usage& chunks() noexcept { return chunks_; }
-    [[nodiscard]] usage& relays() noexcept { return relays_; }
+    [[nodiscard]] relay_ring& relays() noexcept { return relays_; }
     [[nodiscard]] usage& pinned_bytes() noexcept { return pinned_bytes_; }
     [[nodiscard]] usage& downloaded_bytes() noexcept { return downloaded_bytes_; }
 
@@ -57,7 +58,7 @@ private:
     std::optional<outbound*> streaming_;  ///< Null for a stream that has been detached.
     intrusive_list<window_set> lapsing_;  ///< In the order in which the link was told.
     usage chunks_;
-    usage relays_;
+    relay_ring relays_;
     usage pinned_bytes_;
     usage downloaded_bytes_;
 };

@@ -159,6 +159,9 @@ pinning transfer::pin_next(pin_set& pins, extent& part, access rights, usage& ac
     }
     if (buffer_.count() > 1 && part.size < smallest_extent_to_register &&
         part.declared == nullptr) {
+        mover_.fallbacks().note(
+            "copied instead of registered: the small parts of a list, unless they lie in "
+            "registered memory");
         return pinning::refused;
     }
     // A piece that already holds pins goes ahead as it is, so that they are let go.
@@ -221,9 +224,13 @@ bool transfer::take_chunk(staging_pool::chunk& into, usage& held) {
 }
 
 buffer_shape transfer::shape() const noexcept {
-    const shared_block* block = buffer_.size() != 0 ? buffer_.at(0, 1).block() : nullptr;
+    const extent first = buffer_.size() != 0 ? buffer_.at(0, 1) : extent{};
+    const shared_block* block = first.block();
     const registrar* domain = lane_->traits().domain.get();
-    const bool might_reach = !buffer_.on_host() && domain != nullptr;
+    const bool might_reach =
+        domain != nullptr && (buffer_.kind() == memory_kind::device ||
+                              (buffer_.kind() == memory_kind::device_pooled &&
+                               first.declared != nullptr && !first.declared->nic_refuses));
     if (might_reach && !mover_.limits().gpudirect) {
         mover_.fallbacks().note("device memory is staged, because MILLRACE_GPUDIRECT is off");
     }

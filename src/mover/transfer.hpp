@@ -17,9 +17,6 @@ class mover;
 struct in_mover;
 struct in_line;
 
-/// What became of asking for a registration, a mapping or a window.
-enum class pinning : std::uint8_t { held, refused, later };
-
 /// What the two ends of a transfer have in common: waiting for a stream, for the GPU and for slow
 /// jobs, and going back to the customer only when none of them can touch the buffer.
 ///

@@ -231,6 +231,11 @@ public:
     /// The block that the peer shared under `id`, or null if it could not be mapped.
     virtual std::shared_ptr<shared_block> mapped(std::uint64_t /*id*/) { return nullptr; }
 
+    /// If the link `maps`: gives the peer a copy of a descriptor, for it to take by `key` once a
+    /// frame committed after this has arrived. What it takes is empty if it had no room for one.
+    virtual bool pass(std::uint64_t /*key*/, int /*descriptor*/) { return false; }
+    virtual unforked_fd passed(std::uint64_t /*key*/) { return {}; }
+
     /// Whether the peer has shut the link, so that what was just copied from its memory by other
     /// means than `read` may have been overwritten.
     [[nodiscard]] virtual bool peer_gave_up() const noexcept { return false; }

@@ -277,7 +277,7 @@ TEST_CASE("memory that was registered and freed comes back while the peer's GPU 
         send_from_huge_allocations(self, true);
         test.hear();
     });
-    const gpu_buffer room(*me.memory, buffer_kind::device, big);
+    const gpu_buffer room(*me.memory, buffer_kind::pinned, big);  // Which needs no turn.
     const auto stream = me.memory->make_stream();
     stream->hold();
     for (std::uint64_t round = 0; round < 20; ++round) {
@@ -393,9 +393,96 @@ TEST_CASE("large device messages that cannot be mapped stay on the GPU", "[direc
         CHECK(me.receive(room.all()) == protocol::staged);
         CHECK(room.holds(static_cast<std::uint64_t>(kind)));
     }
-    me.imported(2, 2);  // The two relays.
+    me.imported(3, 3);  // The relays.
     const simulated_device* gpu = me.memory->simulation();
     CHECK((gpu == nullptr || gpu->count().open_host_pins == 0));
+    me.dismiss();
+}
+
+TEST_CASE("chunks that cannot be mapped share a relay", "[direct]") {
+    static constexpr std::size_t chunk = mib + 3;
+    static constexpr std::size_t count = 24;
+    receiver me([](const intercom& test) {
+        const sender self(test);
+        const gpu_buffer data(*self.memory, buffer_kind::pooled, count * chunk, 1);
+        std::vector<request> sent(count);
+        for (std::size_t at = 0; at < count; ++at) {
+            sent[at] = start_send(self.peer, 1, data.all().subspan(at * chunk, chunk));
+        }
+        finish(start_send(self.peer, 2, {}));
+        std::ranges::for_each(sent, [](request& each) { finish(each); });
+        test.hear();
+    });
+    const gpu_buffer room(*me.memory, buffer_kind::device, count * chunk);
+    finish(start_receive(me.peer, 2, {}));
+    me.other.stop();  // So that they are all on the way together.
+    std::vector<request> received(count);
+    for (std::size_t at = 0; at < count; ++at) {
+        received[at] = start_receive(me.peer, 1, room.all().subspan(at * chunk, chunk));
+    }
+    me.other.resume();
+    std::ranges::for_each(received, [](request& each) { finish(each); });
+    CHECK(room.holds(1));
+    me.imported(1, 1);
+    me.dismiss();
+}
+
+TEST_CASE("a peer maps each segment of a registered VMM range, even under a waiting kernel",
+          "[direct][held]") {
+    receiver me([](const intercom& test) {
+        const sender self(test);
+        const gpu_buffer data(*self.memory, buffer_kind::vmm, big, 1);
+        registration kept = data.register_with(self.ctx);
+        const auto stream = self.memory->make_stream();
+        test.say("ready");
+        stream->hold();
+        self.send(data.all());
+        self.send(data.all());
+        test.hear();
+        kept = {};
+        test.say("released");
+        test.hear();
+    });
+    const gpu_buffer pinned(*me.memory, buffer_kind::pinned, big);
+    const gpu_buffer room(*me.memory, buffer_kind::device, big);
+    const auto stream = me.memory->make_stream();
+    me.other.hear();
+    stream->hold();
+    for (const gpu_buffer* each : {&room, &pinned}) {
+        CHECK(me.receive(each->all()) == protocol::device_copy);
+        CHECK(each->holds(1));
+    }
+    me.imported(2, 2);
+    me.other.say("release");
+    me.other.hear();
+    me.imported(2, 0);
+    me.dismiss();
+}
+
+TEST_CASE("the copy engines take what would wait longer for a turn", "[simulated_direct]") {
+    receiver me(send_registered);
+    const gpu_buffer room(*me.memory, buffer_kind::device, big);
+    std::uint64_t seed = 0;
+    for (const auto wait : {0us, 2400us, 0us}) {
+        me.memory->simulation()->set_turn_wait(wait);
+        me.other.say(++seed);
+        CHECK(me.receive(room.all()) == (wait == 0us ? protocol::device_copy : protocol::staged));
+        CHECK(room.holds(seed));
+    }
+    me.dismiss();
+}
+
+TEST_CASE("a peer whose memory never maps is soon no longer asked for it", "[simulated_direct]") {
+    receiver me(send_registered);
+    me.memory->simulation()->fail(simulated_device::call::import_ipc, simulated_device::always);
+    const gpu_buffer room(*me.memory, buffer_kind::device, big);
+    for (std::uint64_t seed = 1; seed < 12; ++seed) {
+        me.other.say(seed);
+        CHECK(me.receive(room.all()) == protocol::staged);
+    }
+    const std::vector<fallback> all = me.ctx.statistics().fallbacks;
+    REQUIRE(all.size() == 1);
+    CHECK(all.front().uses == 8);
     me.dismiss();
 }
 

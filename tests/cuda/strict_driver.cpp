@@ -452,6 +452,40 @@ CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsig
     });
 }
 
+// No VMM memory is made to be shared.
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle*, void*) {
+    return CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemExportToShareableHandle(void*, CUmemGenericAllocationHandle,
+                                      CUmemAllocationHandleType, unsigned long long) {
+    return CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle*, void*,
+                                        CUmemAllocationHandleType) {
+    return CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemRelease(CUmemGenericAllocationHandle) {
+    return CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemAddressReserve(CUdeviceptr*, std::size_t, std::size_t, CUdeviceptr,
+                             unsigned long long) {
+    return CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemAddressFree(CUdeviceptr, std::size_t) {
+    return CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemMap(CUdeviceptr, std::size_t, std::size_t, CUmemGenericAllocationHandle,
+                  unsigned long long) {
+    return CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemUnmap(CUdeviceptr, std::size_t) {
+    return CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemSetAccess(CUdeviceptr, std::size_t, const CUmemAccessDesc*, std::size_t) {
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
 // There is no NIC.
 
 CUresult cuDeviceGetPCIBusId(char*, int, CUdevice) {

@@ -11,7 +11,8 @@ using namespace detail;
 using namespace std::chrono_literals;
 
 constexpr std::byte given_back{0xee};
-constexpr std::size_t largest_message = smallest_relayed + mib;
+constexpr std::size_t huge_message = 11 * mib;
+constexpr std::size_t largest_message = huge_message + mib;
 
 /// A message's bytes are a stretch of these that starts at its serial number.
 const std::vector<std::byte>& noise() {
@@ -126,7 +127,7 @@ private:
     std::size_t choose_size() {
         if (huge_left_ != 0) {
             --huge_left_;
-            return smallest_relayed + chance_.below(2);
+            return huge_message + chance_.below(2);
         }
         const auto scale = chance_.pick<std::size_t>({1, 70, 70, 1100, 1100, 6000, 40'000});
         return chance_.below(large_ && chance_.one_in(6) ? 1200 * kib : scale);
@@ -316,9 +317,10 @@ private:
     }
 
     void drop_registration(const planned& operation) {
-        if (operation.declared && operation.declared->exported) {
-            unmapped_.push_back(
-                operation.at->engine.moving().exporter().withdraw(*operation.declared));
+        if (operation.declared && !operation.declared->exports.empty()) {
+            std::ranges::move(
+                operation.at->engine.moving().exporter().withdraw(*operation.declared),
+                std::back_inserter(unmapped_));
             ++seen_["gpu: registration dropped"];
         }
     }

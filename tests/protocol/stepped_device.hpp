@@ -86,6 +86,19 @@ public:
         return handle;
     }
 
+    detail::segment_export export_segment(int /*ordinal*/, const std::byte* /*address*/,
+                                          error_code& ec) override {
+        ec = error::device_failure;
+        return {};
+    }
+
+    std::shared_ptr<std::byte> import_segment(int /*ordinal*/, const detail::ipc_handle& /*handle*/,
+                                              int /*descriptor*/, std::uint64_t /*owners_gpu*/,
+                                              error_code& ec) override {
+        ec = error::device_failure;
+        return nullptr;
+    }
+
     /// A mapping is at the exporter's own address.
     std::shared_ptr<std::byte> import_ipc(int /*ordinal*/, const detail::ipc_handle& handle,
                                           std::uint64_t owners_gpu, error_code& ec) override {

@@ -90,6 +90,7 @@ std::shared_ptr<std::byte> allocate_vmm(std::size_t size) {
     CUmemAllocationProp properties{};
     properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
     properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+    properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     std::size_t grain = 0;
     MILLRACE_DRIVER(cuMemGetAllocationGranularity, &grain, &properties,
                     CU_MEM_ALLOC_GRANULARITY_MINIMUM);

@@ -33,6 +33,7 @@ struct allocation_record {
     std::byte* backing = nullptr;
     bool read_only = false;
     bool synchronised = false;
+    bool in_vmm_range = false;
     std::size_t importers = 0;
     int home = info.ordinal;  ///< The GPU that it lies on, which for a mapping may be another.
 };
@@ -105,6 +106,7 @@ struct simulated_device::state {
     std::size_t window = gib;
     bool paused = false;
     bool peer_reads_corrupt = false;
+    std::atomic<std::chrono::nanoseconds> turn_wait{};
     std::map<int, const std::byte*> samples;
     counters counts;
     std::vector<std::string> misuses;
@@ -169,6 +171,14 @@ struct simulated_device::state {
             return false;
         }
         return plan.times > 0 && plan.times-- > 0;
+    }
+
+    [[nodiscard]] ipc_handle handle_of(const memory_info& info) const {
+        const exported name{getpid(),  file.get(),     info.base - address_of(visible),
+                            info.size, info.buffer_id, info.base};
+        ipc_handle handle{};
+        std::memcpy(handle.data(), &name, sizeof name);
+        return handle;
     }
 
     error_code misuse(std::string_view what) {
@@ -284,6 +294,7 @@ public:
         return !done.empty();
     }
 
+    std::chrono::nanoseconds turn_wait(int /*ordinal*/) noexcept override { return gpu_.turn_wait; }
     [[nodiscard]] bool busy() const noexcept override { return outstanding_ != 0; }
 
     bool arm() override {
@@ -440,7 +451,7 @@ std::shared_ptr<std::byte> simulated_device::make(memory_kind kind, std::size_t 
         mprotect(s.visible + offset, length, PROT_READ | PROT_WRITE);
     }
     for (std::size_t at = offset; at < offset + each * segments; at += each) {
-        s.add(kind, ordinal, {s.visible + at, each}, view + at);
+        s.add(kind, ordinal, {s.visible + at, each}, view + at).in_vmm_range = segments > 1;
     }
     return {s.visible + offset, [&s, offset](std::byte*) {
                 const std::scoped_lock freeing(s.mutex);
@@ -552,6 +563,10 @@ void simulated_device::corrupt_peer_reads() {
     state_->peer_reads_corrupt = true;
 }
 
+void simulated_device::set_turn_wait(std::chrono::nanoseconds wait) {
+    state_->turn_wait = wait;
+}
+
 void simulated_device::set_nic_window(std::size_t bytes) {
     const std::scoped_lock lock(state_->mutex);
     state_->window = bytes;
@@ -640,10 +655,7 @@ ipc_handle simulated_device::export_ipc(const memory_info& allocation, error_cod
     } else if (record == nullptr || record->info.kind != memory_kind::device) {
         ec = s.misuse("memory that is not from cudaMalloc was exported");
     } else {
-        const memory_info& info = record->info;
-        const exported name{getpid(),  s.file.get(),   info.base - address_of(s.visible),
-                            info.size, info.buffer_id, info.base};
-        std::memcpy(handle.data(), &name, sizeof name);
+        handle = s.handle_of(record->info);
     }
     return handle;
 }
@@ -685,6 +697,31 @@ std::shared_ptr<std::byte> simulated_device::import_ipc(int ordinal, const ipc_h
                 munmap(at, size);
                 munmap(hidden, size);
             }};
+}
+
+segment_export simulated_device::export_segment(int /*ordinal*/, const std::byte* address,
+                                                error_code& ec) {
+    state& s = *state_;
+    const std::scoped_lock lock(s.mutex);
+    const allocation_record& record = *s.find(address);
+    if (s.injected(call::export_ipc) || !record.in_vmm_range) {
+        ec = failure("it was not made to be shared");
+        return {};
+    }
+    return {{pointer_to(record.info.base), record.info.size},
+            s.handle_of(record.info),
+            std::make_shared<unforked_fd>(unique_fd(fcntl(s.file.get(), F_DUPFD_CLOEXEC, 0)))};
+}
+
+std::shared_ptr<std::byte> simulated_device::import_segment(int ordinal, const ipc_handle& handle,
+                                                            int descriptor,
+                                                            std::uint64_t owners_gpu,
+                                                            error_code& ec) {
+    if (fcntl(descriptor, F_GET_SEALS) < 0) {
+        ec = failure("the descriptor is not of device memory");
+        return nullptr;
+    }
+    return import_ipc(ordinal, handle, owners_gpu, ec);
 }
 
 unique_fd simulated_device::export_dmabuf(int /*ordinal*/, segment range, error_code& ec) {

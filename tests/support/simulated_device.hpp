@@ -98,6 +98,9 @@ public:
     /// From now on a GPU that reads another gets zeros and no error, as behind an IOMMU.
     void corrupt_peer_reads();
 
+    /// What copiers say from now on of how long their kernels wait.
+    void set_turn_wait(std::chrono::nanoseconds wait);
+
     void set_nic_window(std::size_t bytes);
 
     [[nodiscard]] counters count() const;
@@ -122,6 +125,11 @@ public:
     detail::ipc_handle export_ipc(const detail::memory_info& allocation, error_code& ec) override;
     std::shared_ptr<std::byte> import_ipc(int ordinal, const detail::ipc_handle& handle,
                                           std::uint64_t owners_gpu, error_code& ec) override;
+    detail::segment_export export_segment(int ordinal, const std::byte* address,
+                                          error_code& ec) override;
+    std::shared_ptr<std::byte> import_segment(int ordinal, const detail::ipc_handle& handle,
+                                              int descriptor, std::uint64_t owners_gpu,
+                                              error_code& ec) override;
     detail::unique_fd export_dmabuf(int ordinal, detail::segment range, error_code& ec) override;
     error_code flush_nic_writes(int ordinal) override;
     std::shared_ptr<std::byte> allocate(int ordinal, std::size_t size, error_code& ec) override;

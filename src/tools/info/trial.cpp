@@ -192,7 +192,7 @@ std::vector<trial> run_trials(const trial_plan& plan) {
             }
             // Large enough for the path that all larger messages take.
             const std::size_t size =
-                memory >= origin::cuda_device ? detail::smallest_relayed : detail::mib;
+                memory >= origin::cuda_device ? detail::relay_size / 2 : detail::mib;
             trial& row = rows.emplace_back(trial{link, memory, size});
             run_trial(plan, key, row);
             use_gpu = use_gpu && row.outcome != verdict::no_gpu;

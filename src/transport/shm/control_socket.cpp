@@ -82,7 +82,7 @@ received_notice receive_notice(int socket) noexcept {
 void control_socket::receive(up_to limit) {
     // More than an honest peer can have queued, and an end to one that never stops.
     for (std::size_t taken = 0; taken < 4 * max_blocks && !failure_; ++taken) {
-        const received_notice got = receive_notice(socket_.get());
+        received_notice got = receive_notice(socket_.get());
         if (got.failure == 0) {
             on_notice(got);
             if (limit == up_to::doorbell && got.what.kind == notice_kind::doorbell) {
@@ -99,7 +99,7 @@ void control_socket::receive(up_to limit) {
     }
 }
 
-void control_socket::on_notice(const received_notice& got) {
+void control_socket::on_notice(received_notice& got) {
     switch (got.what.kind) {
         case notice_kind::doorbell:
             break;
@@ -108,6 +108,11 @@ void control_socket::on_notice(const received_notice& got) {
             break;
         case notice_kind::unshare:
             mapped_.erase(got.what.id);
+            break;
+        case notice_kind::pass:
+            if (passed_.size() < max_blocks) {  // Otherwise that memory is not mapped.
+                passed_[got.what.id] = std::move(got.fd);
+            }
             break;
         default:
             failure_ = make_error(error::protocol_violation,
@@ -150,6 +155,7 @@ void control_socket::hang_up() noexcept {
     owes_ring_ = false;
     withdrawn_.clear();
     mapped_.clear();
+    passed_.clear();
 }
 
 void control_socket::send_backlog() noexcept {
@@ -205,6 +211,20 @@ std::shared_ptr<shared_block> control_socket::mapped(std::uint64_t id) {
     catch_up();
     const auto found = mapped_.find(id);
     return found == mapped_.end() ? nullptr : found->second.mapping;
+}
+
+bool control_socket::pass(std::uint64_t key, int descriptor) noexcept {
+    if (send_notice(socket_.get(), {.kind = notice_kind::pass, .id = key}, descriptor) != 0) {
+        return false;
+    }
+    ++own_->notices;
+    return true;
+}
+
+unforked_fd control_socket::passed(std::uint64_t key) {
+    catch_up();
+    const auto found = passed_.extract(key);
+    return found ? std::move(found.mapped()) : unique_fd();
 }
 
 std::uint64_t control_socket::address_in_peer(const shared_block& block) const noexcept {

@@ -66,6 +66,9 @@ public:
     void unshare(std::uint64_t id);
     std::shared_ptr<shared_block> mapped(std::uint64_t id);
 
+    bool pass(std::uint64_t key, int descriptor) noexcept;
+    unforked_fd passed(std::uint64_t key);
+
     /// Where the peer has a block that `mapped` returned, or 0 once it has unshared it.
     [[nodiscard]] std::uint64_t address_in_peer(const shared_block& block) const noexcept;
 
@@ -83,7 +86,7 @@ private:
     }
 
     void send_backlog() noexcept;
-    void on_notice(const received_notice& got);
+    void on_notice(received_notice& got);
     void on_share(const received_notice& got);
 
     unforked_fd socket_;
@@ -96,6 +99,7 @@ private:
     std::vector<std::uint64_t> withdrawn_;  ///< Unshared, but the peer has not been told.
     std::unordered_set<std::uint64_t> shared_;
     std::unordered_map<std::uint64_t, peer_block> mapped_;
+    std::unordered_map<std::uint64_t, unique_fd> passed_;
 };
 
 }  // namespace millrace::detail::shm

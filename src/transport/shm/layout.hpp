@@ -68,9 +68,9 @@ struct side {
 /// The creator's side, then the joiner's.
 using region = std::array<side, 2>;
 
-enum class notice_kind : std::uint32_t { hello = 1, doorbell, share, unshare };
+enum class notice_kind : std::uint32_t { hello = 1, doorbell, share, unshare, pass };
 
-/// One packet on the socket. A hello and a share come with a memfd.
+/// One packet on the socket. A hello and a share come with a memfd, and a pass with any descriptor.
 struct notice {
     notice_kind kind{};
     std::uint32_t version = layout_version;

@@ -177,6 +177,8 @@ public:
     bool share(const shared_block& block) override { return control_.share(block); }
     void unshare(std::uint64_t id) override { control_.unshare(id); }
     std::shared_ptr<shared_block> mapped(std::uint64_t id) override { return control_.mapped(id); }
+    bool pass(std::uint64_t key, int descriptor) override { return control_.pass(key, descriptor); }
+    unforked_fd passed(std::uint64_t key) override { return control_.passed(key); }
 
     [[nodiscard]] bool peer_gave_up() const noexcept override {
         return peer_->gave_up.fetch_add(0) != 0;  // Unlike a load, this cannot pass earlier copies.

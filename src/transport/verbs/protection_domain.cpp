@@ -143,11 +143,12 @@ std::unique_ptr<memory_region> protection_domain::register_range(segment range, 
         errno = EOPNOTSUPP;
     } else if (on_host(memory.kind)) {
         mr = register_host(range, rights, how);
-    } else if (memory.kind == memory_kind::device && reaches(memory.ordinal)) {
+    } else if (memory.kind != memory_kind::managed && reaches(memory.ordinal)) {
         mr = register_device(memory.ordinal, range, rights, how, story);
         // The NIC has been proved to reach this GPU, so this is how peer memory says that BAR1 is
-        // full.
-        errno = !mr && errno == EFAULT ? ENOMEM : errno;
+        // full. But pool and VMM memory is refused unless its owner made it for a NIC.
+        errno = errno == EFAULT ? ENOMEM : errno;
+        errno = memory.kind == memory_kind::device ? errno : EOPNOTSUPP;
     } else {
         errno = EOPNOTSUPP;
     }
