@@ -21,6 +21,9 @@ std::optional<double> hit_rate(std::uint64_t hits, std::uint64_t misses) {
 }
 
 std::string pair_of(const std::string& sender, const std::string& receiver) {
+    if (sender.empty() || receiver.empty()) {
+        return sender + receiver;  // The owner of a grant sees no operation.
+    }
     return sender == receiver ? sender : concat(sender, " > ", receiver);
 }
 
@@ -66,7 +69,7 @@ void add_throughput(columns& all, const plan& wanted) {
         all.push_back(
             {"", "M msg/s", 8, [](const row& r) { return 1e-6 / r.message_seconds.median; }});
     }
-    const bool ranged = wanted.mode != mode::rate && wanted.mode != mode::scatter;
+    const bool ranged = wanted.mode != mode::rate && wanted.shape() != mode::scatter;
     all.push_back({"gb_per_s", "GB/s", 8, [](const row& r) { return r.gb_per_s(); }});
     all.push_back({"slowest_gb_per_s", ranged ? "slowest" : "", 8,
                    [](const row& r) { return r.gb_per_s(r.message_seconds.most); }});
@@ -104,7 +107,7 @@ void add_paths(columns& all) {
 }
 
 std::string subject_of(const plan& wanted) {
-    switch (wanted.mode) {
+    switch (wanted.shape()) {
         case mode::chunked:
             return concat(format_size(trials_of(wanted).front().size), " in chunks",
                           wanted.both_ways ? ", the sum of both directions" : "");
@@ -113,7 +116,8 @@ std::string subject_of(const plan& wanted) {
         case mode::bidirectional:
             return "the sum of both directions";
         case mode::scatter:
-            return "scattered blocks as one message";
+            return wanted.one_sided() ? "scattered blocks as one operation"
+                                      : "scattered blocks as one message";
         default:
             return wanted.both_ways ? "the sum of both directions" : "a stream in one direction";
     }
@@ -123,8 +127,8 @@ std::string subject_of(const plan& wanted) {
 
 std::vector<column> columns_of(const plan& wanted) {
     columns all;
-    add_setting(all, wanted.mode);
-    if (wanted.mode == mode::scatter) {
+    add_setting(all, wanted.shape());
+    if (wanted.shape() == mode::scatter) {
         add_scatter_times(all);
     }
     if (wanted.mode == mode::latency) {
@@ -136,7 +140,7 @@ std::vector<column> columns_of(const plan& wanted) {
         all.push_back({"kernel_pace", "kernel pace", 11,
                        [](const row& r) { return figure(r.sender.kernel_pace); }});
     }
-    const bool by_rounds = single_pass(wanted.mode);
+    const bool by_rounds = single_pass(wanted.shape());
     all.push_back({"rounds", by_rounds ? "rounds" : "", 6, [](const row& r) { return r.rounds; }});
     all.push_back(
         {"messages", by_rounds ? "" : "messages", 9, [](const row& r) { return r.messages; }});

@@ -24,6 +24,7 @@ Modes:
   bidirectional  a stream in each direction at once
   rate           small messages per second
   scatter        many scattered blocks as one message: time to post and to arrive
+  read, write    one-sided: a stream, or with --blocks, scattered blocks as one operation
 )";
 
 constexpr auto closing = R"(Kinds of memory:
@@ -42,6 +43,7 @@ Examples:
   millrace-bench latency --size 8:64k --transport tcp --api coroutine
   millrace-bench bandwidth --size 64M --memory device --register --baseline
   millrace-bench scatter --blocks 20k --size 16k --memory device --register
+  millrace-bench read --blocks 100k --size 16k --memory allocated --baseline
   millrace-bench --listen 0.0.0.0:7000                        (on node7)
   millrace-bench --connect node7:7000 --transport rdma --json
 
@@ -120,7 +122,7 @@ private:
                [this](auto text) { plan_.chunks = parse_list(text, parse_size); });
         option("--depth", "COUNTS", "Messages in flight (chunked: 1,2,4,16; rate: 256; else 16)",
                [this](auto text) { plan_.depths = parse_list(text, parse_count); });
-        option("--blocks", "COUNTS", "Blocks in a message, in scatter (20k)",
+        option("--blocks", "COUNTS", "Blocks in a message, in scatter (20k), read and write",
                [this](auto text) { plan_.blocks = parse_list(text, parse_count); });
         flag("--both-ways", "Stream in both directions at once, in chunked, bandwidth and rate",
              [this] { plan_.both_ways = true; });

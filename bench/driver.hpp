@@ -38,6 +38,14 @@ auto start(const endpoint& peer, flow& messages, const lane& at, Token&& token) 
                    ? peer.async_send(at.number, buffers, std::forward<Token>(token))
                    : peer.async_receive(at.number, buffers, std::forward<Token>(token));
     };
+    const auto access = [&](const auto& theirs, const auto& ours) {
+        return messages.sends() ? peer.async_write(theirs, ours, std::forward<Token>(token))
+                                : peer.async_read(theirs, ours, std::forward<Token>(token));
+    };
+    if (messages.one_sided()) {
+        return messages.scattered() ? access(messages.their_blocks(), messages.our_blocks())
+                                    : access(messages.theirs(at), messages.open(at));
+    }
     return messages.scattered() ? with(messages.open_blocks()) : with(messages.open(at));
 }
 

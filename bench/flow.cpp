@@ -65,6 +65,23 @@ void flow::copy_by_hand(const lane& at) const {
     gpu::finish_copies();
 }
 
+void flow::aim_at(const remote_region& other) {
+    target_ = {other, layout(setting_, sends() ? direction::incoming : direction::outgoing)};
+}
+
+remote_region flow::theirs(const lane& at) const {
+    const auto& [region, slots] = target_.value();
+    return region.slice(slots.offset(at.message % slots.slots()), setting_.piece);
+}
+
+block_list<remote_region> flow::their_blocks() const {
+    return blocks(target_.value().region, setting_.piece, target_.value().slots.order());
+}
+
+block_list<boost::asio::mutable_buffer> flow::our_blocks() const {
+    return blocks(boost::asio::buffer(buffer_, slots_.extent()), setting_.piece, slots_.order());
+}
+
 void flow::note_post(clock::duration took) {
     seen_->post_us.push_back(seconds(took).count() * 1e6);
 }

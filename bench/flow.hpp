@@ -3,7 +3,9 @@
 #include <boost/asio/buffer.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <millrace/blocks.hpp>
 #include <millrace/status.hpp>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -40,6 +42,10 @@ public:
     flow(const trial& setting, direction way, std::byte* buffer, std::byte* bounce,
          observations& seen);
 
+    /// From now on it reads or writes the other side's buffer, and that side does nothing.
+    void aim_at(const remote_region& other);
+    [[nodiscard]] bool one_sided() const { return target_.has_value(); }
+
     void begin_round(std::size_t messages) { messages_ = messages; }
 
     [[nodiscard]] const layout& slots() const { return slots_; }
@@ -59,12 +65,22 @@ public:
     /// Readies the one message of `scatter`.
     [[nodiscard]] std::span<const boost::asio::mutable_buffer> open_blocks() const;
 
+    // Once it is one-sided.
+    [[nodiscard]] remote_region theirs(const lane& at) const;
+    [[nodiscard]] block_list<remote_region> their_blocks() const;
+    [[nodiscard]] block_list<boost::asio::mutable_buffer> our_blocks() const;
+
     void note_post(clock::duration took);
 
     /// Takes in a completed message, and moves the lane on to its next.
     void close(lane& at, const status& done);
 
 private:
+    struct target {
+        remote_region region;
+        layout slots;
+    };
+
     [[nodiscard]] boost::asio::mutable_buffer open_bounce(const lane& at) const;
     void copy_by_hand(const lane& at) const;
 
@@ -75,6 +91,7 @@ private:
     std::byte* bounce_;
     observations* seen_;
     std::vector<boost::asio::mutable_buffer> blocks_;
+    std::optional<target> target_;
     std::size_t messages_ = 0;
 };
 

@@ -32,7 +32,7 @@ layout::layout(const trial& setting, direction way)
     if (setting.mode == mode::scatter) {
         // Each side has an order of its own, the same in every run.
         shuffled_.resize(slots_);
-        std::iota(shuffled_.begin(), shuffled_.end(), std::size_t{0});
+        std::iota(shuffled_.begin(), shuffled_.end(), 0U);
         std::ranges::shuffle(shuffled_, std::mt19937_64(static_cast<std::uint64_t>(way)));
     }
 }

@@ -31,6 +31,9 @@ public:
         return (shuffled_.empty() ? slot : shuffled_[slot]) * setting_.piece;
     }
 
+    /// Of the blocks, in `scatter`.
+    [[nodiscard]] std::span<const std::uint32_t> order() const { return shuffled_; }
+
     [[nodiscard]] std::size_t length(std::size_t slot) const {
         return std::min(setting_.piece, extent_ - slot * setting_.piece);
     }
@@ -47,7 +50,7 @@ private:
     trial setting_;
     std::size_t slots_;
     std::size_t extent_;
-    std::vector<std::size_t> shuffled_;
+    std::vector<std::uint32_t> shuffled_;
 };
 
 }  // namespace millrace::bench

@@ -18,7 +18,10 @@ double plain_copy_speed(const context& owner, const plan& wanted, const trial& s
     const auto stand_in = [by_gpu](memory_kind kind) {
         return by_gpu && !on_device(kind) ? memory_kind::pinned : kind;
     };
-    const layout slots(setting, direction::incoming);
+    // A GPU would take far longer over the calls for scattered blocks than over their bytes.
+    const bool as_one = by_gpu && setting.mode == mode::scatter;
+    const layout slots(as_one ? trial{mode::chunked, setting.size, setting.size} : setting,
+                       direction::incoming);
     const region from(owner, stand_in(wanted.sender.memory), slots.extent());
     const region to(owner, stand_in(wanted.receiver.memory), slots.extent());
 

@@ -39,14 +39,19 @@ void refuse_unless(bool applies, bool given, std::string_view flag, mode kind) {
 
 void validate(const plan& wanted) {
     const mode kind = wanted.mode;
+    const mode shape = wanted.shape();
     const bool one_way_stream = kind == mode::bandwidth || kind == mode::chunked;
     refuse_unless(kind == mode::chunked, !wanted.chunks.empty(), "--chunk", kind);
-    refuse_unless(kind == mode::scatter, !wanted.blocks.empty(), "--blocks", kind);
-    refuse_unless(kind != mode::latency && kind != mode::scatter, !wanted.depths.empty(), "--depth",
-                  kind);
-    refuse_unless(one_way_stream, wanted.baseline, "--baseline", kind);
+    refuse_unless(shape == mode::scatter, !wanted.blocks.empty(), "--blocks", kind);
+    refuse_unless(shape != mode::latency && shape != mode::scatter, !wanted.depths.empty(),
+                  wanted.one_sided() ? "--depth with --blocks" : "--depth", kind);
+    refuse_unless(one_way_stream || wanted.one_sided(), wanted.baseline, "--baseline", kind);
     refuse_unless(one_way_stream || kind == mode::rate, wanted.both_ways, "--both-ways", kind);
-    require_within(wanted.sizes, single_pass(kind) ? 1 : 0, most_bytes, "--size");
+    refuse_unless(!wanted.one_sided(),
+                  wanted.sender.memory == memory_kind::by_hand ||
+                      wanted.receiver.memory == memory_kind::by_hand,
+                  "by-hand memory", kind);
+    require_within(wanted.sizes, single_pass(shape) ? 1 : 0, most_bytes, "--size");
     require_within(wanted.chunks, 1, most_bytes, "--chunk");
     require_within(wanted.depths, 1, most_in_flight, "--depth");
     require_within(wanted.blocks, 1, most_blocks, "--blocks");
@@ -108,14 +113,14 @@ std::vector<trial> ring_trials(const plan& wanted, std::string_view default_size
     for (const std::size_t size : or_default(wanted.sizes, default_sizes)) {
         for (const std::size_t depth :
              wanted.depths.empty() ? list{default_depth(wanted.mode, size)} : wanted.depths) {
-            rows.push_back({wanted.mode, size, size, depth});
+            rows.push_back({wanted.shape(), size, size, depth});
         }
     }
     return rows;
 }
 
 std::vector<trial> one_way_trials(const plan& wanted) {
-    switch (wanted.mode) {
+    switch (wanted.shape()) {
         case mode::chunked:
             return chunked_trials(wanted);
         case mode::scatter:
@@ -132,8 +137,8 @@ std::vector<trial> one_way_trials(const plan& wanted) {
 }  // namespace
 
 std::span<const std::string_view> names(mode /*selector*/) {
-    static constexpr std::array all{"chunked"sv,       "latency"sv, "bandwidth"sv,
-                                    "bidirectional"sv, "rate"sv,    "scatter"sv};
+    static constexpr std::array all{"chunked"sv, "latency"sv, "bandwidth"sv, "bidirectional"sv,
+                                    "rate"sv,    "scatter"sv, "read"sv,      "write"sv};
     return all;
 }
 
@@ -177,7 +182,7 @@ std::vector<trial> trials_of(const plan& wanted) {
 }
 
 seconds time_per_row(const plan& wanted) {
-    return wanted.time.value_or(seconds(wanted.mode == mode::scatter ? 2 : 0.5));
+    return wanted.time.value_or(seconds(wanted.shape() == mode::scatter ? 2 : 0.5));
 }
 
 }  // namespace millrace::bench

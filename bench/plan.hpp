@@ -14,7 +14,16 @@ namespace millrace::bench {
 using seconds = std::chrono::duration<double>;
 using clock = std::chrono::steady_clock;
 
-enum class mode : std::uint8_t { chunked, latency, bandwidth, bidirectional, rate, scatter };
+enum class mode : std::uint8_t {
+    chunked,
+    latency,
+    bandwidth,
+    bidirectional,
+    rate,
+    scatter,
+    read,
+    write
+};
 enum class memory_kind : std::uint8_t {
     pageable,
     allocated,
@@ -90,6 +99,14 @@ struct plan {
     std::optional<seconds> time;
     std::optional<std::size_t> iterations;
     bool baseline = false;
+
+    [[nodiscard]] bool one_sided() const { return mode >= mode::read; }
+
+    /// The mode whose rows it has.
+    [[nodiscard]] bench::mode shape() const {
+        const bench::mode of_access = blocks.empty() ? mode::bandwidth : mode::scatter;
+        return one_sided() ? of_access : mode;
+    }
 
     [[nodiscard]] bool busy_gpu() const { return busy >= load::gpu; }
     [[nodiscard]] bool busy_cores() const { return busy == load::cores || busy == load::both; }

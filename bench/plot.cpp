@@ -42,7 +42,7 @@ void add_row(chart& plot, const row& r, const report& results) {
 }
 
 chart chart_of(const report& results) {
-    const mode kind = results.plan.mode;
+    const mode kind = results.plan.shape();
     chart plot{title_of(results), conditions_of(results), "message size",
                "GB/s (10⁹ bytes a second)"};
     if (single_pass(kind)) {

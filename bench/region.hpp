@@ -18,6 +18,7 @@ public:
     void register_with(const context& owner);
 
     [[nodiscard]] std::byte* data() const { return static_cast<std::byte*>(memory_.get()); }
+    [[nodiscard]] std::size_t size() const { return size_; }
 
     /// Where the CPU writes and reads the contents. For device memory that is a copy, whose first
     /// `size` bytes `upload` and `download` carry across.

@@ -87,7 +87,7 @@ private:
     /// The messages that would fill a round of a timed stream. Measured rounds may grow too, since
     /// a stall in the warm-up would otherwise leave them too short to reach full speed.
     [[nodiscard]] std::size_t refit(std::size_t messages, seconds took) const {
-        if (plan_.iterations || single_pass(plan_.mode)) {
+        if (plan_.iterations || single_pass(plan_.shape())) {
             return messages;
         }
         const double growth =
@@ -97,7 +97,7 @@ private:
 
     /// The last round of a counted stream takes the remainder too.
     [[nodiscard]] std::size_t next_round(const row& so_far, std::size_t per_round) const {
-        if (!plan_.iterations || single_pass(plan_.mode)) {
+        if (!plan_.iterations || single_pass(plan_.shape())) {
             return per_round;
         }
         const std::size_t left = *plan_.iterations - so_far.messages;
@@ -108,7 +108,7 @@ private:
         if (!plan_.iterations) {
             return elapsed / time_per_row(plan_);
         }
-        return static_cast<double>(single_pass(plan_.mode) ? so_far.rounds : so_far.messages) /
+        return static_cast<double>(single_pass(plan_.shape()) ? so_far.rounds : so_far.messages) /
                static_cast<double>(*plan_.iterations);
     }
 

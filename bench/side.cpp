@@ -73,7 +73,7 @@ void open_gpu(const plan& wanted, role who) {
 
 side::side(const plan& wanted, role who, const context& owner, const endpoint& peer,
            boost::asio::io_context& io)
-    : who_(who), mode_(wanted.mode), context_(owner) {
+    : who_(who), mode_(wanted.mode), context_(owner), peer_(peer) {
     // Threads inherit a binding, so the library's and CUDA's are started first. Pages go to the
     // node that first touches them, so memory comes after.
     open_gpu(wanted, who);
@@ -121,10 +121,31 @@ void side::allocate(const plan& wanted) {
     }
 }
 
+/// The bytes go from the sender to the receiver, so the first writes and the second reads.
+void side::share_region() {
+    constexpr std::uint64_t region_tag = std::uint64_t{1} << 62U;
+    const auto bytes = boost::asio::buffer(&theirs_, sizeof theirs_);
+    if ((mode_ == mode::write) == (who_ == role::sender)) {
+        peer_.receive(region_tag, bytes);
+        return;
+    }
+    const region& buffer = storage_.front().buffer;
+    granted_ = peer_.expose(boost::asio::buffer(buffer.data(), buffer.size()),
+                            mode_ == mode::read ? permission::read : permission::read_write);
+    theirs_ = granted_.region();
+    peer_.send(region_tag, bytes);
+}
+
 void side::select(const trial& setting) {
     flows_.clear();
     for (const auto& [way, buffer, bounce] : storage_) {
         flows_.emplace_back(setting, way, buffer.data(), bounce ? bounce->data() : nullptr, seen_);
+    }
+    if (mode_ >= mode::read) {
+        if (theirs_.size() == 0) {
+            share_region();
+        }
+        flows_.front().aim_at(theirs_);
     }
     seen_ = {};
     other_work_.restart();
@@ -153,7 +174,7 @@ void side::transfer(histogram* round_trips) {
     other_work_.begin_span();
     if (mode_ == mode::latency) {
         driver_->alternate(flows_.front(), flows_.back(), round_trips);
-    } else {
+    } else if (!granted_) {
         driver_->stream(flows_);
     }
     other_work_.end_span();

@@ -42,12 +42,16 @@ private:
     };
 
     void allocate(const plan& wanted);
+    void share_region();
     [[nodiscard]] pattern payload(direction way) const;
 
     role who_;
     mode mode_;
     const context& context_;
+    endpoint peer_;
     std::vector<storage> storage_;
+    grant granted_;            ///< If the other side reads or writes.
+    remote_region theirs_;     ///< If this one does.
     std::vector<flow> flows_;  ///< One for each `storage_`, in the order of a round trip.
     std::unique_ptr<driver> driver_;
     other_work other_work_;

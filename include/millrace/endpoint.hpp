@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <millrace/detail/receiver.hpp>
+#include <millrace/grant.hpp>
 #include <string>
 
 namespace millrace {
@@ -16,6 +17,28 @@ struct start_close {
 struct start_wait_closed {
     MILLRACE_API void operator()(channel& state, operation& done,
                                  const transfer_options& how) const;
+};
+
+struct start_access {
+    template <class Remote, class Buffers>
+    void operator()(channel& state, operation& done, permission way, const Remote& theirs,
+                    const Buffers& ours, const transfer_options& how) const {
+        with_segments(ours, [&](auto list) {
+            if constexpr (blocks_of<Remote, remote_region>) {
+                begin(state, done, way, theirs.whole,
+                      block_choice{theirs.block_size, theirs.indices}, list, how);
+            } else {
+                begin(state, done, way, theirs, std::nullopt, list, how);
+            }
+        });
+    }
+
+    MILLRACE_API static void begin(channel& state, operation& done, permission way,
+                                   const remote_region& theirs, std::optional<block_choice> chosen,
+                                   segments ours, const transfer_options& how);
+    MILLRACE_API static void begin(channel& state, operation& done, permission way,
+                                   const remote_region& theirs, std::optional<block_choice> chosen,
+                                   const segment_blocks& ours, const transfer_options& how);
 };
 
 }  // namespace detail
@@ -84,9 +107,92 @@ public:
         return send(tag, data, {}, ec);
     }
 
-    /// Closes gracefully: completed and matched sends are delivered, and unmatched operations are
-    /// aborted. Cancelling or timing out ends the wait, not the close; `abort()` ends both.
-    /// Signature `void(error_code)`.
+    /// Lets this peer, and no other, read or write `memory`, which is one range of host or GPU
+    /// memory. Over RDMA it is registered first, unless it is already.
+    [[nodiscard]] grant expose(boost::asio::mutable_buffer memory, permission rights) const;
+    [[nodiscard]] grant expose(boost::asio::mutable_buffer memory, permission rights,
+                               error_code& ec) const;
+
+    /// The same for memory that can only be read.
+    [[nodiscard]] grant expose(boost::asio::const_buffer memory, permission rights) const;
+    [[nodiscard]] grant expose(boost::asio::const_buffer memory, permission rights,
+                               error_code& ec) const;
+
+    /// Reads a region that the peer has granted, or blocks of it, into `room` of the same size.
+    /// Signature `void(error_code, status)`.
+    ///
+    /// Operations in flight together are unordered. Cancelling or timing out ends one even in
+    /// mid-transfer. What the grant does not allow gives `error::access_denied`.
+    template <detail::remote_bytes Remote, detail::mutable_buffers Buffers,
+              detail::token Token = detail::default_token>
+    auto async_read(const Remote& theirs, Buffers&& room, const transfer_options& how,
+                    Token&& token = {}) const {
+        return detail::launch<status, detail::start_access>(state_, std::forward<Token>(token),
+                                                            permission::read, theirs,
+                                                            detail::as_buffers(room), how);
+    }
+
+    template <detail::remote_bytes Remote, detail::mutable_buffers Buffers,
+              detail::token Token = detail::default_token>
+    auto async_read(const Remote& theirs, Buffers&& room, Token&& token = {}) const {
+        return async_read(theirs, room, transfer_options{}, std::forward<Token>(token));
+    }
+
+    template <detail::remote_bytes Remote, detail::mutable_buffers Buffers>
+    status read(const Remote& theirs, Buffers&& room, const transfer_options& how = {}) const {
+        return async_read(theirs, room, how, use_request).wait();
+    }
+
+    template <detail::remote_bytes Remote, detail::mutable_buffers Buffers>
+    status read(const Remote& theirs, Buffers&& room, const transfer_options& how,
+                error_code& ec) const {
+        return detail::block_on([&] { return async_read(theirs, room, how, use_request); }, ec);
+    }
+
+    template <detail::remote_bytes Remote, detail::mutable_buffers Buffers>
+    status read(const Remote& theirs, Buffers&& room, error_code& ec) const {
+        return read(theirs, room, {}, ec);
+    }
+
+    /// The other way. Once it has completed, the peer's CPU and later kernels see the bytes.
+    template <detail::remote_bytes Remote, detail::const_buffers Buffers,
+              detail::token Token = detail::default_token>
+    auto async_write(const Remote& theirs, Buffers&& data, const transfer_options& how,
+                     Token&& token = {}) const {
+        return detail::launch<status, detail::start_access>(state_, std::forward<Token>(token),
+                                                            permission::write, theirs,
+                                                            detail::as_buffers(data), how);
+    }
+
+    template <detail::remote_bytes Remote, detail::const_buffers Buffers,
+              detail::token Token = detail::default_token>
+    auto async_write(const Remote& theirs, Buffers&& data, Token&& token = {}) const {
+        return async_write(theirs, data, transfer_options{}, std::forward<Token>(token));
+    }
+
+    template <detail::remote_bytes Remote, class Buffers>
+        requires detail::const_buffers<const Buffers&>
+    status write(const Remote& theirs, const Buffers& data,
+                 const transfer_options& how = {}) const {
+        return async_write(theirs, data, how, use_request).wait();
+    }
+
+    template <detail::remote_bytes Remote, class Buffers>
+        requires detail::const_buffers<const Buffers&>
+    status write(const Remote& theirs, const Buffers& data, const transfer_options& how,
+                 error_code& ec) const {
+        return detail::block_on([&] { return async_write(theirs, data, how, use_request); }, ec);
+    }
+
+    template <detail::remote_bytes Remote, class Buffers>
+        requires detail::const_buffers<const Buffers&>
+    status write(const Remote& theirs, const Buffers& data, error_code& ec) const {
+        return write(theirs, data, {}, ec);
+    }
+
+    /// Closes gracefully: completed and matched sends are delivered, reads and writes finish, and
+    /// unmatched operations are aborted. Cancelling or timing out ends the wait, not the close;
+    /// `abort()` ends both. Signature `void(error_code)`.
     template <detail::token Token = detail::default_token>
     auto async_close(const transfer_options& how, Token&& token = {}) const {
         return detail::launch<void, detail::start_close>(state_, std::forward<Token>(token), how);

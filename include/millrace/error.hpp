@@ -33,6 +33,7 @@ enum class error {
     startup_failed,       ///< The ranks of a job could not find each other.
     communicator_broken,  ///< A collective of this communicator has failed, on some rank.
     transfer_aborted,     ///< The other side aborted this transfer. The connection goes on.
+    access_denied,        ///< No live grant to this endpoint allows that. The connection goes on.
 };
 
 /// The category of every `error`.

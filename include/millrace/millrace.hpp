@@ -5,16 +5,19 @@
 
 #include <boost/asio/error.hpp>
 #include <boost/system/system_error.hpp>
+#include <millrace/blocks.hpp>
 #include <millrace/communicator.hpp>
 #include <millrace/context.hpp>
 #include <millrace/endpoint.hpp>
 #include <millrace/error.hpp>
+#include <millrace/grant.hpp>
 #include <millrace/listener.hpp>
 #include <millrace/log.hpp>
 #include <millrace/match.hpp>
 #include <millrace/memory.hpp>
 #include <millrace/message.hpp>
 #include <millrace/options.hpp>
+#include <millrace/remote_region.hpp>
 #include <millrace/request.hpp>
 #include <millrace/statistics.hpp>
 #include <millrace/status.hpp>

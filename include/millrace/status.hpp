@@ -28,6 +28,7 @@ enum class protocol : std::uint8_t {
     mapped,       ///< Copied by the receiver out of memory from `context::allocate`.
     staged,       ///< Moved in chunks through the library's own buffers.
     device_copy,  ///< Copied by the GPU straight from the sender's device memory.
+    one_sided,    ///< Read or written by the NICs, with no part for the owner's process.
 };
 
 /// How this side's buffer was registered with the NIC.
@@ -47,7 +48,7 @@ struct path {
     friend bool operator==(const path&, const path&) = default;
 };
 
-/// The result of a send, a receive or a peek.
+/// The result of a send, a receive, a peek, a read or a write.
 struct status {
     std::uint64_t tag = 0;
     std::size_t size = 0;  ///< As sent, even when the receive buffer was shorter.

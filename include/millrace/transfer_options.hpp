@@ -34,7 +34,8 @@ private:
 
 /// Optional settings of one operation. Operations without a buffer use the time limits alone.
 struct transfer_options {
-    /// Bounds the time to match. A matched operation finishes and reports its real result.
+    /// Bounds the time to match. A matched operation finishes and reports its real result. A read
+    /// or write has nothing to match, so there it is the same as `abort_after`.
     std::optional<time_limit> timeout = std::nullopt;
 
     /// The transfer follows the work that is queued on this CUDA stream when the operation starts.
@@ -47,6 +48,9 @@ struct transfer_options {
 
     /// Bounds the whole operation: it then ends with `timed_out`, even in mid-transfer.
     std::optional<time_limit> abort_after = std::nullopt;
+
+    /// A read or write ends by sending the owner an empty message with this tag.
+    std::optional<std::uint64_t> notify = std::nullopt;
 };
 
 // GCC 12 destroys the members of a braced temporary twice inside co_await.

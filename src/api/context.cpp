@@ -79,17 +79,6 @@ void shut_down(const std::shared_ptr<core>& owner) noexcept {
     }
 }
 
-/// Runs the form of a call that takes an `error_code`, and throws that.
-template <class Call>
-auto or_throw(Call call) {
-    error_code ec;
-    auto result = call(ec);
-    if (ec) {
-        throw_error(ec);
-    }
-    return result;
-}
-
 /// Runs `call` on the core, turning an empty context and a lack of memory into codes.
 template <class Result, class Call>
 Result with_core(const std::shared_ptr<mailbox>& state, error_code& ec, Call call) {

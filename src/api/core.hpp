@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <millrace/detail/handle.hpp>
+#include <millrace/detail/request_state.hpp>
 #include <mutex>
 
 #include "base/forks.hpp"
@@ -61,10 +62,11 @@ public:
     /// With `wait`, which is never with the engine held, its sockets are closed on return.
     void end_task(task_id task, bool wait) noexcept;
 
-    /// Classifies the buffer, then calls `begin(engine&, buffer_list&&, conditions)` with the
-    /// engine held. A failure on the way completes `done`.
-    template <class Begin>
-    void start(operation& done, segments list, const transfer_options& how, Begin begin) noexcept {
+    /// Classifies `segments` or `segment_blocks`, then calls `begin(engine&, buffer_list&&,
+    /// conditions)` with the engine held. A failure on the way completes `done`.
+    template <class List, class Begin>
+    void start(operation& done, const List& list, const transfer_options& how,
+               Begin begin) noexcept {
         if (inherited()) [[unlikely]] {
             reject(done, inheritance());
             return;
@@ -90,10 +92,11 @@ public:
     template <class Begin>
     void start(operation& done, const transfer_options& how, Begin begin) noexcept {
         const segment none;
-        start(done, {&none, 1}, how, [&](engine& held, buffer_list&& /*none*/, conditions terms) {
-            terms.deadline = std::min(terms.deadline, terms.abort_at);
-            begin(held, terms);
-        });
+        start(done, segments{&none, 1}, how,
+              [&](engine& held, buffer_list&& /*none*/, conditions terms) {
+                  terms.deadline = std::min(terms.deadline, terms.abort_at);
+                  begin(held, terms);
+              });
     }
 
     /// Calls `post(engine&, operation&)` with the engine held and an operation that nobody waits
@@ -180,6 +183,17 @@ private:
     std::map<task_id, std::unique_ptr<connector_task>> tasks_;
     bool connector_closed_ = false;
 };
+
+/// Runs the form of a call that takes an `error_code`, and throws that.
+template <class Call>
+auto or_throw(Call call) {
+    error_code ec;
+    auto result = call(ec);
+    if (ec) {
+        throw_error(ec);
+    }
+    return result;
+}
 
 /// The key of a receive in `space` from `source`.
 inline match_key key_for(std::uint32_t space, std::uint64_t source, match tags) noexcept {

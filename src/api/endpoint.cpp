@@ -1,3 +1,5 @@
+#include "api/endpoint.hpp"
+
 #include <millrace/endpoint.hpp>
 
 #include "api/routed.hpp"
@@ -41,11 +43,11 @@ private:
     connection& peer_;
 };
 
+}  // namespace
+
 connection& connection_of(channel& state) noexcept {
     return static_cast<endpoint_state&>(state).peer();
 }
-
-}  // namespace
 
 void start_close::operator()(channel& state, operation& done, const transfer_options& how) const {
     static_cast<endpoint_state&>(state).wait_closed(done, how, true);

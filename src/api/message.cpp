@@ -26,6 +26,17 @@ public:
 
     void receive(operation& done, int /*rank*/, match /*tags*/, segments room,
                  const transfer_options& how) override {
+        receive_into(done, room, how);
+    }
+
+    void receive(operation& done, int /*rank*/, match /*tags*/, const segment_blocks& room,
+                 const transfer_options& how) override {
+        receive_into(done, room, how);
+    }
+
+private:
+    template <class List>
+    void receive_into(operation& done, const List& room, const transfer_options& how) {
         owner()->start(
             done, room, how, [&](engine& held, buffer_list&& bytes, const conditions& terms) {
                 if (message_) {
@@ -37,7 +48,6 @@ public:
             });
     }
 
-private:
     arrival::pointer message_;
 };
 

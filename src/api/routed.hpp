@@ -39,6 +39,11 @@ public:
         }
     }
 
+    void receive(operation& done, int whom, match tags, const segment_blocks& room,
+                 const transfer_options& how) final {
+        receive_in_full(done, whom, tags, room, how);
+    }
+
     void probe(operation& done, int whom, match tags, const transfer_options& how) final {
         look(done, whom, tags, how, matcher::purpose::claim);
     }
@@ -84,7 +89,8 @@ protected:
     }
 
 private:
-    [[gnu::noinline]] void receive_in_full(operation& done, int whom, match tags, segments room,
+    template <class List>
+    [[gnu::noinline]] void receive_in_full(operation& done, int whom, match tags, List room,
                                            const transfer_options& how) {
         if (admits(done, whom)) {
             this->owner()->start(done, room, how,
@@ -140,6 +146,11 @@ public:
         send_in_full(done, whom, tag, data, how);
     }
 
+    void send(operation& done, int whom, std::uint64_t tag, const segment_blocks& data,
+              const transfer_options& how) final {
+        send_in_full(done, whom, tag, data, how);
+    }
+
     static bool is_destination(int /*whom*/) noexcept { return true; }
 
 private:
@@ -155,7 +166,8 @@ private:
         return sent;
     }
 
-    [[gnu::noinline]] void send_in_full(operation& done, int whom, std::uint64_t tag, segments data,
+    template <class List>
+    [[gnu::noinline]] void send_in_full(operation& done, int whom, std::uint64_t tag, List data,
                                         const transfer_options& how) {
         if (!this->self().is_destination(whom)) {
             core::reject(done, this->self().no_such_source(whom));

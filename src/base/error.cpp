@@ -112,6 +112,8 @@ const char* describe(error kind) {
             return "a collective of this communicator has failed";
         case error::transfer_aborted:
             return "the peer aborted the transfer";
+        case error::access_denied:
+            return "no live grant to this endpoint allows that access";
     }
     return "unknown millrace error";
 }

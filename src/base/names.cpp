@@ -24,7 +24,8 @@ std::string_view to_string(transport value) noexcept {
 }
 
 std::string_view to_string(protocol value) noexcept {
-    return name_of(value, "none", "eager", "rendezvous", "mapped", "staged", "device-copy");
+    return name_of(value, "none", "eager", "rendezvous", "mapped", "staged", "device-copy",
+                   "one-sided");
 }
 
 std::string_view to_string(tier value) noexcept {

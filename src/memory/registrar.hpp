@@ -13,7 +13,7 @@ namespace millrace::detail {
 enum class access : std::uint8_t {
     source = 1,  ///< Peers read it. Its pages may be read-only.
     sink = 2,    ///< This side's reads land in it.
-    both = 3,
+    both = 3,    ///< And peers may be let write it.
 };
 
 constexpr bool allows(access granted, access wanted) noexcept {

@@ -96,7 +96,7 @@ struct registration_cache::state {
 entry_key registration_cache::state::describe(registrar& domain, segment range, access rights,
                                               memory_kind kind) const {
     entry_key key{&domain, interval::of(range), rights, proof::watched, {.kind = kind}};
-    key.exact = rights == access::source && domain.exposes_whole_regions();
+    key.exact = allows(rights, access::source) && domain.exposes_whole_regions();
     // The application owns the pages behind `cudaHostRegister`, so they follow the host's rules.
     if (kind > memory_kind::host_registered) {
         key.memory = gpu != nullptr ? gpu->classify(range.data) : key.memory;

@@ -76,6 +76,63 @@ private:
 
 }  // namespace
 
+block_layout copy_layout(const block_choice& chosen, error_code& ec) {
+    const std::size_t count = chosen.indices.size();
+    if (count > block_layout::most_blocks) {
+        ec = make_error(error::invalid_argument, count, " blocks are more than the ",
+                        block_layout::most_blocks, " that one operation may have");
+    } else if (chosen.block_size == 0 || count > SIZE_MAX / 2 / chosen.block_size) {
+        ec = make_error(error::invalid_argument, "blocks cannot be of ", chosen.block_size,
+                        " bytes");
+    } else {
+        return {chosen.block_size, {chosen.indices.begin(), chosen.indices.end()}};
+    }
+    return {};
+}
+
+buffer_list::buffer_list(const segment_blocks& blocks, memory_hint hint, device* gpu,
+                         const registration_cache& cache, error_code& ec)
+    : buffer_list({&blocks.whole, 1}, hint, gpu, cache, ec) {
+    block_layout layout = copy_layout(blocks.chosen, ec);
+    if (!ec && !layout.fits(0, size_)) {
+        ec = make_error(error::invalid_argument, "block ", std::ranges::max(layout.indices()),
+                        " is not among the ", size_ / layout.block_size(), " of its buffer");
+    }
+    if (!ec) {
+        held_ = cache.declared(blocks.whole);
+        choose(std::move(layout));
+    }
+}
+
+buffer_list buffer_list::part(std::size_t offset, std::size_t size, block_layout layout,
+                              device* gpu) const {
+    buffer_list result = *this;
+    result.data_ += offset;
+    result.size_ = layout.block_size() != 0 ? size_ - offset : size;
+    result.behind_copies_ = kind_ == memory_kind::device_pooled && gpu->may_be_copying(ordinal_);
+    if (layout.block_size() != 0) {
+        result.choose(std::move(layout));
+    }
+    return result.size_ != 0 ? result : buffer_list();
+}
+
+void buffer_list::choose(block_layout&& blocks) {
+    const std::size_t size = blocks.indices().size() * blocks.block_size();
+    if (size == 0) {
+        *this = {};
+    } else if (blocks.runs() == 1) {
+        data_ += blocks.at(0, 1).offset;
+    } else {
+        auto all = std::make_shared<scatter>();
+        all->extents.push_back(at(0, size_));
+        all->held.push_back(std::static_pointer_cast<const declared_range>(held_));
+        all->blocks = std::move(blocks);
+        held_ = std::move(all);
+        scattered_ = true;
+    }
+    size_ = size;
+}
+
 void buffer_list::describe_one(device* gpu, error_code& ec) {
     const memory_info found = classify({data_, size_}, gpu, ec);
     kind_ = found.kind;
@@ -144,6 +201,10 @@ void buffer_list::write_many(std::size_t offset, const std::byte* from,
 
 extent buffer_list::find(std::size_t offset, std::size_t limit) const noexcept {
     const scatter& all = many();
+    if (const extent* const of = whole()) {
+        const auto [start, size] = all.blocks.at(offset, limit);
+        return {of->data + start, size, of->kind, of->ordinal, of->declared};
+    }
     const auto holds = [&](std::size_t index) {
         return index < all.ends.size() && offset < all.ends[index] &&
                all.ends[index] - offset <= all.extents[index].size;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "memory/registration_cache.hpp"
+#include "mover/block_layout.hpp"
 #include "transport/link.hpp"
 
 namespace millrace::detail {
@@ -28,6 +29,9 @@ struct extent {
 
 /// What became of asking for a registration, a mapping or a window for one.
 enum class pinning : std::uint8_t { held, refused, later };
+
+/// Copies the indices of blocks. An error unless they can be an operation's.
+block_layout copy_layout(const block_choice& chosen, error_code& ec);
 
 /// An operation's buffer sequence: copied, classified, and with neighbours merged.
 class buffer_list {
@@ -50,6 +54,13 @@ public:
         }
     }
 
+    buffer_list(const segment_blocks& blocks, memory_hint hint, device* gpu,
+                const registration_cache& cache, error_code& ec);
+
+    /// Part of a contiguous buffer: `size` bytes, laid out from `offset` on. They fit.
+    [[nodiscard]] buffer_list part(std::size_t offset, std::size_t size, block_layout layout,
+                                   device* gpu) const;
+
     /// Keeps the allocations and registrations under the buffer alive. An operation that outlasts
     /// the call that started it does this.
     void hold(registration_cache& cache) noexcept {
@@ -62,7 +73,12 @@ public:
 
     [[nodiscard]] std::size_t size() const noexcept { return size_; }
     [[nodiscard]] std::size_t count() const noexcept {
-        return scattered_ ? many().extents.size() : 1;
+        return scattered_ ? std::max(many().extents.size(), many().blocks.runs()) : 1;
+    }
+
+    /// What it is blocks of, if it is.
+    [[nodiscard]] const extent* whole() const noexcept {
+        return scattered_ && many().ends.empty() ? &many().extents.front() : nullptr;
     }
 
     /// Of the first device extent if there is one, and otherwise of the first extent.
@@ -77,12 +93,13 @@ public:
     /// The GPUs where that is so.
     template <class Visit>
     void for_each_copying_gpu(Visit visit) const {
-        if (scattered_) {
+        if (behind_copies_ && scattered_ && whole() == nullptr) {
             std::ranges::for_each(many().copying_gpus, visit);
         } else if (behind_copies_) {
             visit(ordinal());
         }
     }
+    void on_copies_ended() noexcept { behind_copies_ = false; }
 
     /// From `offset`, which is inside the buffer, to the end of its extent or `limit` bytes.
     [[nodiscard]] extent at(std::size_t offset, std::size_t limit) const noexcept {
@@ -122,7 +139,9 @@ public:
     }
 
 private:
+    /// A list, or blocks of its one extent.
     struct scatter {
+        block_layout blocks;
         std::vector<extent> extents;
         std::vector<std::size_t> ends;  ///< The offset at which each extent ends.
         std::vector<std::shared_ptr<const declared_range>> held;
@@ -136,6 +155,7 @@ private:
 
     void read_many(std::size_t offset, std::byte* to, std::size_t size) const noexcept;
     void write_many(std::size_t offset, const std::byte* from, std::size_t size) const noexcept;
+    void choose(block_layout&& blocks);
     void describe_one(device* gpu, error_code& ec);
     void describe_many(segments list, memory_hint hint, device* gpu,
                        const registration_cache& cache, error_code& ec);

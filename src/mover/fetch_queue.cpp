@@ -25,7 +25,7 @@ inbound* fetch_queue::find(std::uint32_t id) const noexcept {
     return found != by_id_.end() ? found->second : nullptr;
 }
 
-void fetch_queue::line_up(inbound& fetcher, std::size_t size) {
+void fetch_queue::line_up(transfer& fetcher, std::size_t size) {
     const std::size_t index =
         std::min<std::size_t>((std::bit_width(size / (largest_urgent + 1)) + 1) / 2,
                               std::tuple_size_v<decltype(lines::by_size)> - 1);
@@ -66,7 +66,7 @@ void fetch_queue::serve(intrusive_list<transfer, in_line>& line) {
         if (!lane_.usable()) {
             return;
         }
-        if (static_cast<inbound&>(each).advance()) {
+        if (each.advance()) {
             intrusive_list<transfer, in_line>::remove(each);
         } else if (--patience == 0) {
             return;
@@ -76,7 +76,8 @@ void fetch_queue::serve(intrusive_list<transfer, in_line>& line) {
 
 void fetch_queue::on_piece(const wire::control& frame, frame_view rest) {
     inbound* const fetcher = find(frame.id);
-    if (fetcher == nullptr) {
+    const bool unasked = (frame.flags & wire::control::unasked) != 0;
+    if (fetcher == nullptr || (unasked && !fetcher->takes_unasked())) {
         discard_piece(frame);
     } else if (frame.kind == wire::type::offer) {
         fetcher->on_offer(frame, rest);
@@ -91,7 +92,7 @@ void fetch_queue::on_piece(const wire::control& frame, frame_view rest) {
 }
 
 void fetch_queue::discard_piece(const wire::control& frame) {
-    if (!discarding_.contains(frame.id)) {
+    if (!discarding_.contains(frame.id) && (frame.flags & wire::control::unasked) == 0) {
         lane_.owner().violation("it sent part of a message that nothing is receiving");
     } else if (frame.kind != wire::type::stream) {
         return;

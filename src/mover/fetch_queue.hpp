@@ -32,7 +32,7 @@ public:
     [[nodiscard]] std::size_t in_flight() const noexcept { return std::max(peak_, last_peak_); }
 
     /// Has it ask for its stretches: now as far as it may, and the rest in its turn.
-    void line_up(inbound& fetcher, std::size_t size);
+    void line_up(transfer& fetcher, std::size_t size);
     [[nodiscard]] bool waiting() const noexcept { return lines_ != nullptr; }
     bool pump();
 

@@ -40,6 +40,14 @@ enum class type : std::uint8_t {
     // From the owner of device memory. `offset` is the key of the export, and `size` names its GPU.
     ipc_open,
     ipc_close,
+    // From the side that reads or writes: a request that the owner is to serve.
+    access,
+    indices,
+    recall,
+    // From the owner of a grant. In the last two `offset` names it.
+    accessed,
+    granted,
+    revoke,
 };
 
 /// Ways to fetch a piece of a message, as bits. Frames can always carry it as well.
@@ -60,7 +68,7 @@ struct place {
 };
 
 /// Starts every frame but a message's first. Bytes follow `data`, `stream` and `notice`, places
-/// follow `offer`, and two `ipc_handle`s follow `ipc_open`.
+/// follow `offer` and `granted`, and two `ipc_handle`s follow `ipc_open`.
 struct control {
     static constexpr std::uint8_t staged = 1;       ///< A piece went through the sender's buffers.
     static constexpr std::uint8_t receipt = 2;      ///< An offer is to be answered with `taken`.
@@ -69,6 +77,8 @@ struct control {
     static constexpr std::uint8_t for_device = 16;  ///< A want is for device memory.
     static constexpr std::uint8_t aborts = 32;      ///< A withdrawal holds although it has matched.
     static constexpr std::uint8_t passed = 64;      ///< An export comes with a descriptor.
+    static constexpr std::uint8_t unasked = 128;    ///< A stream came with its announcement.
+    static constexpr std::uint8_t awaited = 128;    ///< In `done`: such a stream would have landed.
 
     type kind{};
     std::uint8_t flags = 0;

@@ -13,8 +13,14 @@ void inbound::start(lane& from, const source& bytes) noexcept {
     size_ = std::min(bytes.size, buffer().size());
     whole_reach_ = bytes.reach;
     whole_place_ = bytes.where;
+    takes_unasked_ = bytes.unasked && size_ == bytes.size && buffer().on_host() && !gated();
     try {
         from.fetches().add(bytes.id, *this, size_);
+        if (takes_unasked_) {
+            stretch& all = stretches_.emplace_back(*this, 0);
+            all.size = opened_ = size_;
+            all.asked = true;
+        }
     } catch (const std::bad_alloc&) {
         fail(error::out_of_resources);
         end(error::out_of_resources);

@@ -19,6 +19,7 @@ public:
         bool ready = true;       ///< Otherwise `on_ready` is to come.
         std::uint8_t reach = 0;  ///< How all of them can be fetched from `where`, if they can.
         wire::place where;
+        bool unasked = false;  ///< All of them follow in a stream.
     };
 
     // Each takes as much as fits the buffer, once it is no longer gated.
@@ -35,8 +36,10 @@ public:
 
     // For the `fetch_queue`.
 
-    /// Asks for stretches. False if it has to wait for the window, chunks or pins.
-    bool advance();
+    bool advance() override;
+
+    /// Whether the stream that came with the announcement is wanted.
+    [[nodiscard]] bool takes_unasked() const noexcept { return takes_unasked_; }
     void on_data(const wire::control& frame, frame_view bytes);
     void on_stream(const wire::control& frame);
     void on_stream_received();
@@ -102,6 +105,7 @@ private:
 
     stage stage_ = stage::unmatched;
     bool nic_wrote_device_ = false;
+    bool takes_unasked_ = false;
     std::uint8_t whole_reach_ = 0;
     wire::place whole_place_;
     error_code stopped_for_;

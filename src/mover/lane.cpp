@@ -138,6 +138,11 @@ void lane::read(std::span<const read_range> ranges, const std::shared_ptr<shared
     note_unflushed();
 }
 
+void lane::write_remote(std::span<const read_range> ranges, bool read_back, read_job& job) {
+    link_->write_remote(ranges, read_back, job);
+    note_unflushed();
+}
+
 bool lane::share(const shared_block& block) {
     mover_.note_shared(block, *this);
     return link_->share(block);

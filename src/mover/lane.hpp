@@ -138,6 +138,7 @@ public:
     bool send_stream(const wire::control& header, segments payload);
     void read(std::span<const read_range> ranges, const std::shared_ptr<shared_block>& block,
               read_job& job);
+    void write_remote(std::span<const read_range> ranges, bool read_back, read_job& job);
     bool share(const shared_block& block);
     void unshare(std::uint64_t id) noexcept;
 

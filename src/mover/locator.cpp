@@ -84,7 +84,7 @@ pinning locator::for_nic(const pin& held, window_set& windows, bool for_long, wi
         bound.reserve(2 * bound.size() + 8);  // No window may go unlisted.
     }
     const read_grant made = of_.over().carrier().let_read(
-        held.keys(), {pointer_to(where.address), where.size}, for_long);
+        held.keys(), {pointer_to(where.address), where.size}, permission::read, for_long);
     if (made.result == read_grant::outcome::later) {
         return pinning::later;
     }

@@ -73,6 +73,15 @@ std::uint8_t outbound::locate_whole(wire::place& where) {
     return wire::reach::read;
 }
 
+void outbound::send_unasked() {
+    const segment all = buffer().at(0, buffer().size()).range();
+    const wire::control header{
+        .kind = wire::type::stream, .flags = wire::control::unasked, .id = id(), .size = all.size};
+    [[maybe_unused]] const bool started = over().supplies().stream(*this, header, {&all, 1});
+    MILLRACE_ASSERT(started);
+    begin_use();
+}
+
 void outbound::on_want(const wire::control& frame) {
     if (frame.size == 0 || !wire::within(frame.offset, frame.size, buffer().size()) || gated() ||
         wanted_.size() == most_wanted_ranges) {

@@ -11,7 +11,8 @@ struct with_pieces;
 
 /// The end of a transfer that has the bytes: it supplies the ranges that the other end wants, piece
 /// by piece. It can also bring a small device buffer to the host, for its customer to send.
-class outbound : public transfer, public list_hook<with_pieces> {
+// NOLINTNEXTLINE(*-multiple-inheritance)
+class outbound : public transfer, public list_hook<with_pieces>, private window_owner {
 public:
     ~outbound() override;
 
@@ -32,6 +33,9 @@ public:
     /// The peer knows it by `id` from now on.
     using transfer::engage;
 
+    /// Streams all of it, right behind its announcement. The lane has no stream going.
+    void send_unasked();
+
     void on_want(const wire::control& frame);
     void on_taken(const wire::control& frame);
 
@@ -50,7 +54,6 @@ public:
 
     /// The link has finished with this transfer's stream, or has been shut.
     void on_stream_ended() noexcept;
-    void on_revoked(window_set& windows) noexcept;
 
 protected:
     outbound(mover& in, lane& to, const buffer_list& data, millrace::path& taken);
@@ -91,6 +94,7 @@ private:
     void resume() override {}  // What waited is in line, and the lane is awake.
     void on_ending() noexcept override;
     void on_woken() noexcept override;
+    void on_revoked(window_set& windows) noexcept override;
 
     // Each takes what it supplied off the front of `wanted`, and returns false if it cannot go on.
     bool supply_next(range& wanted, std::size_t& budget);

@@ -90,6 +90,10 @@ constexpr std::uint8_t gpu_reach(const buffer_shape& room, std::size_t in_flight
 /// Pieces of 1 MiB were a third slower on loopback.
 inline constexpr std::size_t stream_piece = 4 * mib;
 
+/// A message up to this size is streamed behind its announcement, while the peer has lately had its
+/// receives posted. That saves a round trip, and wastes the stream if it has not.
+inline constexpr std::size_t largest_unasked = 2 * mib;
+
 /// mlx5 has the CPU deliver a read this small, which device memory does not survive.
 inline constexpr std::size_t largest_cpu_delivered_read = 64;
 

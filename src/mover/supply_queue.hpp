@@ -11,6 +11,7 @@
 namespace millrace::detail {
 
 class lane;
+class outbound;
 class transfer;
 struct in_line;
 struct with_pieces;
@@ -31,6 +32,7 @@ public:
 
     /// One at a time. False if the stream cannot start yet.
     bool stream(outbound& supplier, const wire::control& header, segments payload);
+    [[nodiscard]] bool streaming() const noexcept { return streaming_.has_value(); }
     void on_stream_sent() noexcept;
 
     /// If it has a stream going, that goes on from a copy.

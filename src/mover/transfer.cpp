@@ -158,7 +158,7 @@ pinning transfer::pin_next(pin_set& pins, extent& part, access rights, usage& ac
         return pinning::held;
     }
     if (buffer_.count() > 1 && part.size < smallest_extent_to_register &&
-        part.declared == nullptr) {
+        part.declared == nullptr && part.size < buffer_.size()) {
         mover_.fallbacks().note(
             "copied instead of registered: the small parts of a list, unless they lie in "
             "registered memory");

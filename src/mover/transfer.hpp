@@ -44,6 +44,10 @@ public:
 
     void retire() noexcept;
 
+    /// For the `fetch_queue`: asks for bytes. False if it has to wait for the window, chunks or
+    /// pins.
+    virtual bool advance() { return true; }
+
     /// The waker was called, after `mover::await_waking`.
     virtual void on_woken() noexcept {}
 

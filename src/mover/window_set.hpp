@@ -8,14 +8,22 @@
 
 namespace millrace::detail {
 
-class outbound;
+struct window_set;
 
-/// The windows through which the peer may read part of a message. The memory under them stays
-/// registered, and the send incomplete, until the link has revoked them.
+class window_owner {
+public:
+    virtual void on_revoked(window_set& windows) noexcept = 0;
+
+protected:
+    ~window_owner() = default;
+};
+
+/// The windows through which the peer may reach part of a message or a grant. The memory under them
+/// stays registered, and the caller waits, until the link has revoked them.
 struct window_set : list_hook<> {
-    explicit window_set(outbound& of) noexcept : owner(of) {}
+    explicit window_set(window_owner& of) noexcept : owner(of) {}
 
-    outbound& owner;
+    window_owner& owner;
     std::vector<std::uint16_t, block_allocator<std::uint16_t>> windows;
 };
 

@@ -26,6 +26,7 @@ arrival::pointer arrival::announced(connection& from, const wire::announcement& 
     message->id_ = header.id;
     message->reach_ = header.flags & wire::reach::any;
     message->ready_ = (header.flags & wire::announcement::not_ready) == 0;
+    message->unasked_ = (header.flags & wire::announcement::unasked) != 0;
     return message;
 }
 
@@ -46,7 +47,12 @@ frame_view arrival::trailer() const noexcept {
 }
 
 inbound::source arrival::source() const noexcept {
-    inbound::source bytes{.id = id_, .size = size_, .ready = ready_, .reach = reach_, .where = {}};
+    inbound::source bytes{.id = id_,
+                          .size = size_,
+                          .ready = ready_,
+                          .reach = reach_,
+                          .where = {},
+                          .unasked = unasked_ && awaited_ && size_ != 0};
     frame_view place = trailer();
     wire::take(place, bytes.where);
     return bytes;

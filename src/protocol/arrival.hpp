@@ -47,6 +47,10 @@ public:
     [[nodiscard]] inbound::source source() const noexcept;
     void on_ready() noexcept { ready_ = true; }
 
+    /// It was not matched as it came, so a stream that came with it is gone.
+    void on_waiting() noexcept { awaited_ = false; }
+    [[nodiscard]] bool awaited() const noexcept { return awaited_; }
+
     /// The sender can no longer supply a message that a probe had claimed.
     [[nodiscard]] bool lost() const noexcept { return lost_; }
     void on_lost() noexcept { lost_ = true; }
@@ -65,12 +69,14 @@ private:
     std::uint8_t reach_ = 0;
     bool ready_ = true;
     bool lost_ = false;
+    bool unasked_ : 1 = false;
+    bool awaited_ : 1 = true;
 };
 
 /// The key of a message with this envelope that came over this endpoint.
 inline match_key key_of(const wire::envelope& to, endpoint_id over) noexcept {
-    return {.source = to.space == 0 ? static_cast<std::uint64_t>(over)
-                                    : static_cast<std::uint32_t>(to.member()),
+    return {.source = wire::is_groups(to.space) ? static_cast<std::uint32_t>(to.member())
+                                                : static_cast<std::uint64_t>(over),
             .tag = to.tag,
             .space = to.space};
 }

@@ -21,20 +21,42 @@ void completion_queue::expire(time_point now) noexcept {
 }
 
 void completion_queue::abort(operation& of, const error_code& why, time_point now) noexcept {
-    if (of.work == nullptr || std::exchange(of.aborting, true)) {
-        return;
+    if (of.work != nullptr && !std::exchange(of.aborting, true)) {
+        abort_until(of, why, now + abort_grace);
     }
+}
+
+void completion_queue::abort(operation& of, const error_code& why) noexcept {
+    if (of.work != nullptr && !of.aborting) {
+        abort_until(of, why, time_point());  // It falls due at once, and is then aborted again.
+    }
+}
+
+void completion_queue::abort_until(operation& of, const error_code& why, time_point next) noexcept {
     if (of.deadline != never) {
         erase_deadline(of);
     }
     try {
-        of.abort_at = now + abort_grace;
+        of.abort_at = next;
         add_deadline(of, of.abort_at);
     } catch (const std::bad_alloc&) {
         of.work->abandon();
         return;
     }
     of.work->abort(why);
+}
+
+void completion_queue::keep_inner(operation& done) noexcept {
+    done.next = nullptr;
+    *std::exchange(last_inner_, &done.next) = &done;
+    chores_.note();
+}
+
+void completion_queue::finish_inner() noexcept {
+    last_inner_ = &first_inner_;
+    for (operation* next = std::exchange(first_inner_, nullptr); next != nullptr;) {
+        static_cast<inner_operation*>(std::exchange(next, next->next))->on_done();
+    }
 }
 
 }  // namespace millrace::detail

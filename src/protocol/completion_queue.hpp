@@ -5,6 +5,7 @@
 
 #include "base/blocks.hpp"
 #include "base/engine_hold.hpp"
+#include "mover/chores.hpp"
 #include "protocol/pending.hpp"
 
 namespace millrace::detail {
@@ -13,6 +14,8 @@ namespace millrace::detail {
 class completion_queue {
 public:
     static constexpr std::chrono::seconds abort_grace{1};
+
+    explicit completion_queue(chores& due) noexcept : chores_(due) {}
 
     /// Makes `work` cancellable. Until it is linked anywhere else, `forget` undoes this.
     void begin(pending& work, time_point deadline, time_point abort_at = never) {
@@ -35,7 +38,9 @@ public:
         MILLRACE_ASSERT(engine_hold::held());
         forget(done);
         ++completed_;
-        if (done.deliver == nullptr) {
+        if (done.inner) [[unlikely]] {
+            keep_inner(done);
+        } else if (done.deliver == nullptr) {
             // Release: the result is whole before its owner sees it.
             done.finished.store(true, std::memory_order_release);
         } else {
@@ -66,6 +71,9 @@ public:
         return std::exchange(first_, nullptr);
     }
 
+    /// Tells the inner operations that have completed.
+    void finish_inner() noexcept;
+
     [[nodiscard]] time_point next_deadline() const noexcept {
         return deadlines_.empty() ? never : deadlines_.begin()->first;
     }
@@ -74,6 +82,9 @@ public:
 
     /// Aborts an operation, and its connection too if that has not ended it within `abort_grace`.
     void abort(operation& of, const error_code& why, time_point now) noexcept;
+
+    /// The same, with a grace that starts when the clock is next read.
+    void abort(operation& of, const error_code& why) noexcept;
 
     // Whether a sleeper's timer has to be set again, for a deadline or for any other reason.
 
@@ -95,6 +106,12 @@ private:
         timers_changed_ = true;
     }
 
+    void keep_inner(operation& done) noexcept;
+    void abort_until(operation& of, const error_code& why, time_point next) noexcept;
+
+    chores& chores_;
+    operation* first_inner_ = nullptr;
+    operation** last_inner_ = &first_inner_;
     operation* first_ = nullptr;
     operation** last_ = &first_;
     std::uint64_t completed_ = 0;

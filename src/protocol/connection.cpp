@@ -1,7 +1,9 @@
 #include "protocol/connection.hpp"
 
 #include "base/log.hpp"
+#include "protocol/access_queue.hpp"
 #include "protocol/engine.hpp"
+#include "protocol/grant_table.hpp"
 
 namespace millrace::detail {
 namespace {
@@ -11,7 +13,8 @@ using word = close_sequence::word;
 
 bool has_trailer(wire::type kind) noexcept {
     return kind == wire::type::data || kind == wire::type::offer || kind == wire::type::notice ||
-           kind == wire::type::ipc_open;
+           kind == wire::type::ipc_open || kind == wire::type::access ||
+           kind == wire::type::indices || kind == wire::type::granted;
 }
 
 }  // namespace
@@ -31,6 +34,8 @@ private:
 
 connection::connection(engine& owner, endpoint_id id) noexcept
     : owner_(owner), id_(id), lane_(*this, owner.moving()), in_(*this, owner) {}
+
+connection::~connection() = default;
 
 void connection::attach(std::unique_ptr<link> carrier, const greeting& own, const greeting& peer,
                         std::string address) noexcept {
@@ -53,15 +58,70 @@ void connection::join_group(connection_observer& observer, int label) noexcept {
 
 void connection::send(operation& done, std::uint32_t space, int member, std::uint64_t tag,
                       buffer_list&& data, const conditions& how) {
-    MILLRACE_ASSERT(engine_hold::held() && (space != 0) == in_group());
+    MILLRACE_ASSERT(engine_hold::held() && wire::is_groups(space) == in_group());
     done.result = {tag, data.size(), id_, member, {}};
-    if (closing_.begun() || phase_ >= phase::shutting) {
-        owner_.completions().complete(done, ending_ ? ending_ : error::closed);
+    if (const error_code ec = refusal()) {
+        owner_.completions().complete(done, ec);
         return;
     }
     done.gathered = lane_.traits().gathers;
     touch();
     out_.send(done, space, std::move(data), how);
+}
+
+error_code connection::refusal() const noexcept {
+    return ending_ || !closing_.begun() ? ending_ : error::closed;
+}
+
+// Reads and writes.
+
+access_queue& connection::accesses() {
+    if (!accesses_) {
+        accesses_ = std::make_unique<access_queue>(*this);
+    }
+    return *accesses_;
+}
+
+grant_table& connection::grants() {
+    if (!grants_) {
+        grants_ = std::make_unique<grant_table>(*this);
+    }
+    return *grants_;
+}
+
+void connection::access(operation& done, access_order&& order, buffer_list&& ours,
+                        const conditions& how) {
+    done.result = {order.notify.value_or(0), ours.size(), id_, -1, {transport()}};
+    if (const error_code ec = refusal()) {
+        owner_.completions().complete(done, ec);
+    } else {
+        touch();
+        accesses().start(done, std::move(order), std::move(ours), how);
+    }
+}
+
+void connection::send_inner(inner_operation& done, std::uint32_t space, std::uint64_t tag,
+                            buffer_list&& data) {
+    done.result = {tag, data.size(), id_, -1, {}};
+    if (ending_ || closing_.said() != word::messages) {
+        owner_.completions().complete(done, refusal());
+    } else {
+        touch();
+        out_.send(done, space, std::move(data), {});
+    }
+}
+
+void connection::receive_inner(inner_operation& done, std::uint64_t tag, buffer_list&& room) {
+    const match_key key{
+        .source = static_cast<std::uint64_t>(id_), .tag = tag, .space = wire::access_space};
+    owner_.matching().receive(done, {key, this}, std::move(room), {});
+}
+
+void connection::on_service_ended() noexcept {
+    touch();
+    if (phase_ == phase::shutting && lane_.is_shut() && !grants_->being_written()) {
+        end_operations();
+    }
 }
 
 // Polling and sleeping.
@@ -93,6 +153,10 @@ bool connection::poll() noexcept {
         }
         progress = (!out_.queue_empty() && lane_.usable() && out_.pump()) || progress;
         progress = lane_.pump() || progress;
+        progress = (accesses_ && accesses_->pump()) || progress;
+        if (grants_) {
+            grants_->pump();
+        }
     });
     if (!is_open() || handles_ == 0) [[unlikely]] {
         progress = advance_close() || progress;
@@ -214,6 +278,16 @@ void connection::on_control(const wire::control& frame, frame_view rest) {
         case ipc_open:
         case ipc_close:
             return lane_.ipc().on_frame(frame, rest);
+        case wire::type::access:
+        case indices:
+        case recall:
+            return grants().on_frame(frame, rest);
+        case accessed:
+        case granted:
+            return accesses().on_frame(frame, rest);
+        case revoke:
+            return (frame.flags & wire::control::answer) != 0 ? grants().on_frame(frame, rest)
+                                                              : accesses().on_frame(frame, rest);
         default:
             return violation("it sent a frame of an unknown type");
     }
@@ -234,7 +308,8 @@ void connection::on_stream_received() {
 // Who keeps it.
 
 bool connection::has_operations() const noexcept {
-    return in_.expects() || lane_.fetches().size() != 0 || !out_.idle() || !waiters_.empty();
+    return in_.expects() || lane_.fetches().size() != 0 || !out_.idle() || !waiters_.empty() ||
+           (accesses_ && !accesses_->idle());
 }
 
 void connection::drop_handle() noexcept {
@@ -291,10 +366,11 @@ void connection::on_peer_closing() noexcept {
 
 close_sequence::work connection::work_left() const noexcept {
     using work = close_sequence::work;
-    if (!out_.queue_empty()) {
+    if (!out_.queue_empty() || (accesses_ && !accesses_->idle())) {
         return work::sends_queued;
     }
-    return out_.idle() && in_.settled() ? work::none_left : work::transfers_open;
+    return out_.idle() && in_.settled() && !(grants_ && grants_->serving()) ? work::none_left
+                                                                            : work::transfers_open;
 }
 
 /// Returns whether the connection has ended.
@@ -352,6 +428,9 @@ void connection::on_link_down(const error_code& ec) {
 
 void connection::leave() noexcept {
     close();
+    if (accesses_) {
+        accesses_->abort_all(operation_aborted());
+    }
     out_.fail_queued(operation_aborted());
     in_.fail_receives(operation_aborted());
     in_.refuse_announcements(true);
@@ -471,6 +550,11 @@ void connection::log_failure() const {
         address_, " ended: ", failure_.message());
 }
 
+void connection::report_end() noexcept {
+    const bool local = !failure_ || failure_ == operation_aborted();
+    stop_receiving(local ? error::closed : failure_, failure_ ? failure_ : unmatched_outcome());
+}
+
 void connection::tear_down(const error_code& why) noexcept {
     if (phase_ >= phase::shutting) {
         return;
@@ -480,8 +564,7 @@ void connection::tear_down(const error_code& why) noexcept {
     lane_.stop();
     list_hook<awake>::unlink();
     list_hook<awaited>::unlink();
-    const bool local = !failure_ || failure_ == operation_aborted();
-    if (!local) {
+    if (failure_ && failure_ != operation_aborted()) {
         guarded([this] { log_failure(); });
     }
     bool slow = false;
@@ -490,7 +573,10 @@ void connection::tear_down(const error_code& why) noexcept {
         slow = lane_.carrier().hang_up();
     }
     in_.refuse_announcements(true);
-    stop_receiving(local ? error::closed : failure_, failure_ ? failure_ : unmatched_outcome());
+    // Whoever hears of the end may reuse granted memory, so then it has to wait.
+    if (!grants_ || grants_->empty()) {
+        report_end();
+    }
     if (slow) {
         owner_.moving().queue(*this);
     } else {
@@ -501,9 +587,22 @@ void connection::tear_down(const error_code& why) noexcept {
 
 void connection::finish() noexcept {
     MILLRACE_ASSERT(phase_ == phase::shutting);
+    lane_.on_shut(failure_ ? failure_ : unmatched_outcome());
+    if (grants_) {
+        grants_->on_shut();
+    }
+    if (!grants_ || !grants_->being_written()) {
+        end_operations();
+    }
+}
+
+void connection::end_operations() noexcept {
     phase_ = phase::closed;
     const error_code outcome = failure_ ? failure_ : unmatched_outcome();
-    lane_.on_shut(outcome);
+    report_end();
+    if (accesses_) {
+        accesses_->on_shut(outcome);
+    }
     out_.fail_all(outcome);
     in_.on_shut();
     while (!waiters_.empty()) {

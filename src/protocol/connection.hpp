@@ -15,6 +15,9 @@
 
 namespace millrace::detail {
 
+class access_queue;
+class grant_table;
+struct access_order;
 struct awake;
 struct awaited;
 struct left_over;
@@ -52,6 +55,9 @@ class connection final : private link_handler,
 public:
     /// Without a link yet: sends wait until `attach`.
     connection(engine& owner, endpoint_id id) noexcept;
+    connection(const connection&) = delete;
+    connection& operator=(const connection&) = delete;
+    ~connection() override;
 
     /// `own` and `peer` are what the two sides told each other.
     void attach(std::unique_ptr<link> carrier, const greeting& own, const greeting& peer,
@@ -65,6 +71,10 @@ public:
     }
     [[nodiscard]] inbox& in() noexcept { return in_; }
     [[nodiscard]] outbox& out() noexcept { return out_; }
+
+    // Made on first use.
+    access_queue& accesses();
+    grant_table& grants();
 
     /// Where a transfer's bytes go. So far that is the lane of the messages too.
     [[nodiscard]] lane& bulk_lane() noexcept { return lane_; }
@@ -107,6 +117,12 @@ public:
     void send(operation& done, std::uint32_t space, int member, std::uint64_t tag,
               buffer_list&& data, const conditions& how);
 
+    /// Likewise, a read or a write.
+    void access(operation& done, access_order&& order, buffer_list&& ours, const conditions& how);
+
+    /// What an operation that is started now fails with, if anything.
+    [[nodiscard]] error_code refusal() const noexcept;
+
     void close() noexcept;
     void wait_closed(operation& done, time_point deadline, bool closes);
     void abort() noexcept override;
@@ -125,6 +141,14 @@ public:
 
     /// What becomes of a send that the close of either side overtook.
     [[nodiscard]] error_code unmatched_outcome() const noexcept;
+
+    // For reads and writes, which go on while this side is closing. Each throws only before it has
+    // taken `done`.
+
+    void send_inner(inner_operation& done, std::uint32_t space, std::uint64_t tag,
+                    buffer_list&& data);
+    void receive_inner(inner_operation& done, std::uint64_t tag, buffer_list&& room);
+    void on_service_ended() noexcept;
 
     // When the context or the process is ending.
 
@@ -226,6 +250,8 @@ private:
     void flush() noexcept;
     void stop_receiving(const error_code& why, const error_code& pending_outcome) noexcept;
     void log_failure() const;
+    void report_end() noexcept;
+    void end_operations() noexcept;
     void tear_down(const error_code& why) noexcept;
 
     engine& owner_;
@@ -244,6 +270,8 @@ private:
     lane lane_;
     outbox out_{*this, lane_};
     inbox in_;
+    std::unique_ptr<access_queue> accesses_;
+    std::unique_ptr<grant_table> grants_;
 
     heartbeat heartbeat_;
     delivery delivery_;

@@ -77,6 +77,7 @@ void engine::settle() noexcept {
             unsettled_.pop_front().settle();
         }
         moving_.retire_ended();
+        completions_.finish_inner();
         while (!unwanted_.empty()) {
             dispose(unwanted_.pop_front());
         }

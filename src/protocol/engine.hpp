@@ -148,7 +148,7 @@ private:
 
     chores chores_;
     bool gathering_ = false;
-    completion_queue completions_;
+    completion_queue completions_{chores_};
     error_code refusal_;
     std::uint64_t messages_sent_ = 0;
     std::uint64_t messages_received_ = 0;

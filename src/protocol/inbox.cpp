@@ -45,7 +45,8 @@ arrival::pointer inbox::take(arrival& waiting) noexcept {
 
 /// Only a group's connections reach its spaces, and they reach nothing else.
 inline bool inbox::addressed_well(const wire::envelope& to) const noexcept {
-    return (to.space != 0) == (to.member() >= 0) && (to.space != 0) == peer_.in_group();
+    const bool groups = wire::is_groups(to.space);
+    return groups == (to.member() >= 0) && groups == peer_.in_group();
 }
 
 bool inbox::on_eager(frame_view frame) {
@@ -65,7 +66,8 @@ bool inbox::on_eager(frame_view frame) {
 void inbox::on_announce(frame_view frame) {
     wire::announcement header;
     const bool whole = wire::take(frame, header);
-    const std::uint32_t reach = header.flags & ~std::uint32_t{wire::announcement::not_ready};
+    const std::uint32_t reach =
+        header.flags & ~std::uint32_t{wire::announcement::not_ready | wire::announcement::unasked};
     if (!whole || !addressed_well(header.to) || reach > wire::reach::any ||
         frame.size() != (reach != 0 ? sizeof(wire::place) : 0)) {
         peer_.violation("its announcement is malformed");
@@ -148,10 +150,12 @@ void inbox::forget(const arrival& message) noexcept {
     }
 }
 
-void inbox::on_fetch_ended(const arrival& message, std::optional<protocol> way) noexcept {
+void inbox::on_fetch_ended(const arrival& message, std::optional<protocol> way,
+                           bool awaited) noexcept {
     forget(message);
     if (way) {
         peer_.post({.kind = wire::type::done,
+                    .flags = awaited ? wire::control::awaited : std::uint8_t{0},
                     .protocol = static_cast<std::uint8_t>(*way),
                     .id = message.id()});
     } else {

@@ -44,7 +44,10 @@ public:
     void track(arrival& message) noexcept;
 
     /// It waits, unmatched.
-    void keep(arrival& message) noexcept { waiting_.push_back(message); }
+    void keep(arrival& message) noexcept {
+        message.on_waiting();
+        waiting_.push_back(message);
+    }
 
     /// An eager payload has been copied out or thrown away, so its credit is free.
     void on_consumed(std::size_t payload) noexcept {
@@ -53,8 +56,9 @@ public:
         }
     }
 
-    /// With the way that it came, if it has come whole.
-    void on_fetch_ended(const arrival& message, std::optional<protocol> way) noexcept;
+    /// With the way that it came, if it has come whole. `awaited` says that its room was ready.
+    void on_fetch_ended(const arrival& message, std::optional<protocol> way,
+                        bool awaited = false) noexcept;
 
     /// Throws away a claimed message. Its send completes.
     void discard(arrival::pointer message) noexcept;

@@ -8,9 +8,8 @@ namespace millrace::detail {
 struct match_key {
     static constexpr std::uint64_t any_source = ~std::uint64_t{0};
 
-    std::uint64_t source =
-        0;                  ///< An endpoint's id in space zero, and a member's number in any other.
-    std::uint64_t tag = 0;  ///< Already masked.
+    std::uint64_t source = 0;  ///< An endpoint's id, or in a group's space a member's number.
+    std::uint64_t tag = 0;     ///< Already masked.
     std::uint64_t mask = ~std::uint64_t{0};
     std::uint32_t space = 0;
 

@@ -232,6 +232,7 @@ void matcher::on_arrival(arrival::pointer message) {
         return;
     }
     if (receive->aim() == purpose::claim) {
+        message->on_waiting();
         receive->of().object = message.release();
     } else {
         from.discard(std::move(message));

@@ -86,11 +86,15 @@ bool outbox::announce(pending_send& send) {
         free_ids_.reserve(announced_.capacity());  // So that giving an id back cannot fail.
         free_ids_.push_back(static_cast<std::uint32_t>(announced_.size() - 1));
     }
+    const bool unasked = lane_.traits().streams && (awaited_ & 3U) == 3U && !congested_ &&
+                         send.could_stream() && !lane_.supplies().streaming();
+    outbound* const supplier = unasked ? &send.supplier() : nullptr;
     wire::place where;
-    const wire::announcement header{.to = send.envelope(wire::type::announce),
-                                    .size = send.size(),
-                                    .id = free_ids_.back(),
-                                    .flags = send.describe(where)};
+    const wire::announcement header{
+        .to = send.envelope(wire::type::announce),
+        .size = send.size(),
+        .id = free_ids_.back(),
+        .flags = unasked ? wire::announcement::unasked : send.describe(where)};
     const bool has_place = (header.flags & wire::reach::any) != 0;
     const std::size_t size = sizeof header + (has_place ? sizeof where : 0);
     std::byte* frame = lane_.reserve(size);
@@ -107,6 +111,9 @@ bool outbox::announce(pending_send& send) {
     ++open_;
     send.on_announced(header.id);
     send.of().result.path.transport = lane_.traits().transport;
+    if (supplier != nullptr) {
+        supplier->send_unasked();
+    }
     return true;
 }
 
@@ -124,6 +131,8 @@ void outbox::on_answer(const wire::control& frame) {
     } else if (frame.kind == wire::type::taken) {
         send->supplier().on_taken(frame);
     } else if (frame.kind == wire::type::done) {
+        awaited_ = static_cast<std::uint8_t>(2 * awaited_ +
+                                             ((frame.flags & wire::control::awaited) != 0 ? 1 : 0));
         send->of().result.path.protocol = static_cast<protocol>(
             std::min(frame.protocol, static_cast<std::uint8_t>(protocol::device_copy)));
         peer_.owner().count_sent();

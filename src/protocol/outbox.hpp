@@ -87,6 +87,7 @@ private:
     bool congested_ = false;  ///< The peer has no credit to give, so small messages are announced.
     bool jammed_ = false;
     bool warned_ = false;
+    std::uint8_t awaited_ = 0;  ///< A bit for each of the last rendezvous whose receive was posted.
 
     std::vector<pending_send*> announced_;  ///< By id.
     std::vector<bool> orphaned_;            ///< Likewise.

@@ -41,6 +41,18 @@ private:
     operation& of_;
 };
 
+/// A send or a receive that the engine makes for itself.
+class inner_operation : public operation {
+public:
+    inner_operation() noexcept { inner = true; }
+
+    /// With the engine held, and outside any poll.
+    virtual void on_done() noexcept = 0;
+
+protected:
+    ~inner_operation() = default;
+};
+
 struct destroy_in_place {
     void operator()(pending* work) const noexcept { std::destroy_at(work); }
 };

@@ -21,8 +21,9 @@ public:
 
 private:
     void on_disengaged(bool whole) noexcept override {
-        message_->from().in().on_fetch_ended(
-            *message_, whole ? std::optional(taken().protocol) : std::nullopt);
+        message_->from().in().on_fetch_ended(*message_,
+                                             whole ? std::optional(taken().protocol) : std::nullopt,
+                                             message_->awaited() && buffer().on_host());
     }
 
     void on_retired(error_code ec) noexcept override {

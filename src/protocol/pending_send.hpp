@@ -44,6 +44,12 @@ public:
     /// Unless it `must_announce`.
     void copy_payload(std::byte* to) const noexcept;
 
+    /// Whether its bytes could follow its announcement unasked.
+    [[nodiscard]] bool could_stream() const noexcept {
+        return !must_announce_ && data_.count() == 1 && data_.on_host() &&
+               size() <= largest_unasked && worth_fetching({.size = size()});
+    }
+
     /// The flags of its announcement, and the place that they may name.
     std::uint32_t describe(wire::place& where);
     void on_announced(std::uint32_t id) noexcept;

@@ -7,6 +7,7 @@
 #include <memory>
 #include <millrace/detail/segment.hpp>
 #include <millrace/error.hpp>
+#include <millrace/remote_region.hpp>
 #include <millrace/status.hpp>
 #include <span>
 
@@ -54,7 +55,7 @@ struct link_traits {
     std::shared_ptr<registrar> domain;
 };
 
-/// One contiguous piece of a read.
+/// One contiguous piece of a read. In a write the bytes go the other way.
 struct read_range {
     std::byte* to = nullptr;
     std::uint64_t from = 0;  ///< An address in the peer, or an offset in its shared block.
@@ -63,7 +64,7 @@ struct read_range {
     std::uint32_t remote_key = 0;
 };
 
-/// The peer's leave to read a range of registered memory.
+/// The peer's leave to reach a range of registered memory.
 struct read_grant {
     enum class outcome : std::uint8_t {
         lasting,    ///< It ends with the registration.
@@ -197,10 +198,17 @@ public:
     virtual void read(std::span<const read_range> /*ranges*/,
                       const std::shared_ptr<shared_block>& /*block*/, read_job& /*job*/) {}
 
-    /// If the link has a `domain`: lets the peer read `range`, of a registration with `keys`, by
+    /// If the link `reads` and has a `domain`: copies to the peer's memory, and tells `job` as for
+    /// a read. With `read_back` the bytes have by then crossed the peer's bus, which takes leave to
+    /// read there.
+    virtual void write_remote(std::span<const read_range> /*ranges*/, bool /*read_back*/,
+                              read_job& /*job*/) {}
+
+    /// If the link has a `domain`: lets the peer reach `range`, of a registration with `keys`, by
     /// the time a frame committed after this arrives. One that may be held `for_long` is given only
     /// while there are plenty, so that it keeps no other waiting.
-    virtual read_grant let_read(const memory_keys& keys, segment /*range*/, bool /*for_long*/) {
+    virtual read_grant let_read(const memory_keys& keys, segment /*range*/, permission /*rights*/,
+                                bool /*for_long*/) {
         return {.result = read_grant::outcome::lasting, .key = keys.remote};
     }
 

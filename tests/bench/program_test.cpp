@@ -53,11 +53,22 @@ void check_every_mode(const std::string& flags, const std::string& transport) {
           example{"bandwidth --size 1,300k --depth 2", "gb_per_s", 2},
           example{"bidirectional --size 1,300k --depth 2", "gb_per_s", 2},
           example{"rate --size 8", "messages_per_s", 1},
-          example{"scatter --blocks 1,300 --size 1001", "total_us", 2}}) {
+          example{"scatter --blocks 1,300 --size 1001", "total_us", 2},
+          example{"chunked --size 1M --chunk 256k --depth 2 --both-ways", "gb_per_s", 2},
+          example{"read --size 1,300k --depth 2", "gb_per_s", 2},
+          example{"write --size 1,300k --depth 2", "gb_per_s", 2},
+          example{"read --blocks 1,300 --size 1001", "total_us", 2},
+          example{"write --blocks 1,300 --size 1001", "total_us", 2}}) {
+        const std::string_view mode = split(arguments, ' ').front();
+        if (mentions(flags, "by-hand") && (mode == "read" || mode == "write")) {
+            continue;
+        }
         CAPTURE(arguments, flags, transport);
         program run(concat(arguments, briefly, flags, " --transport ", transport));
         check_figures(run, figure, rows);
-        CHECK(column(run, "receiver_path").back().starts_with(transport + '/'));
+        CHECK(column(run, mode == "write" ? "sender_path" : "receiver_path")
+                  .back()
+                  .starts_with(transport + '/'));
         CHECK(run.err().empty());
     }
 }
@@ -105,6 +116,13 @@ TEST_CASE("a timed run prints a table and draws a plot") {
     CHECK(mentions(run.out(), "Payloads checked"));
     CHECK(mentions(concat(std::ifstream(file).rdbuf()), "<polyline"));
     std::filesystem::remove(file);
+}
+
+TEST_CASE("chunked ends with its best row beside a plain copy, also on busy cores") {
+    program run("--size 1M --chunk 256k --depth 2 --iterations 3 --busy cores --cores none");
+    REQUIRE(run.status() == 0);
+    CHECK(mentions(run.out(), "busy cores"));
+    CHECK(mentions(run.out(), "% of a plain copy"));
 }
 
 TEST_CASE("each side has its own memory, and the row says which path that took") {
@@ -209,12 +227,15 @@ TEST_CASE("every mode runs on every kind of CUDA memory", "[.gpu]") {
     if (probe.status() != 0 && mentions(probe.err(), "needs a GPU")) {
         test::skip_program("no GPU");
     }
-    for (const char* flags : {"--memory device", "--memory device --register", "--memory by-hand",
-                              "--send-memory device --receive-memory pinned",
-                              "--send-memory registered --receive-memory device"}) {
+    for (const char* flags :
+         {"--memory device", "--memory device --register", "--memory by-hand", "--memory pooled",
+          "--memory vmm --register", "--send-memory device --receive-memory pinned",
+          "--send-memory registered --receive-memory device"}) {
         check_every_mode(flags, "shm");
     }
     check_every_mode("--memory device", "tcp");
+    program busy("bandwidth --size 4M --memory device --busy gpu --time 100ms --csv");
+    check_figures(busy, "kernel_pace", 1);
 }
 
 }  // namespace

@@ -252,3 +252,52 @@ TEST_CASE("device messages arrive where the GPU cannot pin our buffers", "[simul
     CHECK(room.holds(1));
     CHECK(noted(rig.link.left, "cannot pin"));
 }
+
+TEST_CASE("a write and a read follow their stream", "[stream][held]") {
+    const auto memory = chosen_memory();
+    const connected_pair link;
+    const gpu_buffer pool(*memory, buffer_kind::device, large);
+    const gpu_buffer ours(*memory, buffer_kind::device, large);
+    const auto all = asio::buffer(ours.data(), large);
+    const grant granted = link.a.expose(asio::buffer(pool.data(), large), permission::read_write);
+    const auto stream = memory->make_stream();
+    const transfer_options behind{.stream = stream->handle()};
+
+    stream->hold(ours.data(), pattern(large, 1));
+    request written = link.b.async_write(granted.region(), all, behind, use_request);
+    request cancelled = link.b.async_write(granted.region(), all, behind, use_request);
+    cancelled.cancel();
+    CHECK(outcome(cancelled) == aborted);
+    CHECK_FALSE(written.wait_for(20ms));
+    stream->release();
+    finish(written);
+    CHECK(pool.holds(1));
+
+    stream->hold(ours.data(), pattern(large, 2));
+    request read = link.b.async_read(granted.region(), all, behind, use_request);
+    CHECK_FALSE(read.wait_for(20ms));
+    stream->release();
+    finish(read);
+    CHECK(ours.holds(1));
+}
+
+TEST_CASE("the end of a connection is not reported while a GPU still writes to a grant",
+          "[simulated]") {
+    const auto memory = chosen_memory();
+    simulated_device& gpu = *memory->simulation();
+    const connected_pair link;
+    const gpu_buffer pool(*memory, buffer_kind::device, small);
+    const grant granted = link.a.expose(asio::buffer(pool.data(), small), permission::write);
+    const bytes data = pattern(small, 1);
+    request any = start_receive(link.a, 1, {});
+    gpu.pause_copies(true);
+    request written = link.b.async_write(granted.region(), data, use_request);
+    finish(start_send(link.b, 2, {}));
+    finish(start_receive(link.a, 2, {}));  // So the write has arrived too.
+    link.b.abort();
+    CHECK(outcome(written) == aborted);
+    CHECK_FALSE(any.wait_for(50ms));
+    gpu.pause_copies(false);
+    CHECK(outcome(any) == error::peer_lost);
+    CHECK(pool.holds(1));
+}

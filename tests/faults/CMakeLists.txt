@@ -1,6 +1,6 @@
 millrace_add_test_program(faults
-  SOURCES aborts.cpp bulk.cpp endings.cpp forks.cpp overload.cpp peers.cpp resources.cpp servers.cpp
-          soak.cpp two_hosts.cpp
+  SOURCES aborts.cpp bulk.cpp endings.cpp forks.cpp grants.cpp overload.cpp peers.cpp resources.cpp
+          servers.cpp soak.cpp two_hosts.cpp
   LIBRARIES millrace_test_rig)
 add_dependencies(test_faults test_launch)
 

@@ -19,6 +19,11 @@ std::chrono::microseconds random_moment(random_source& random) {
     return std::chrono::microseconds(random() % (longest >> (random() % 4)));
 }
 
+/// Otherwise the connection is aborted. Few, since a stopped peer can cost each its grace.
+bool of_one_transfer(std::size_t round) {
+    return round / 4 % 8 == 1;
+}
+
 /// Ordinary memory in even rounds and an allocation in odd ones, since their paths differ.
 class either_memory {
 public:
@@ -57,7 +62,10 @@ void receive_each_round(const intercom& test) {
         request received = start_receive(peer, 1, room);
         test.say("waiting");
         if (const error_code ec = outcome(received)) {
-            test.say(ec == error::peer_lost ? "lost" : ec.message());
+            test.say(ec == error::peer_lost || ec == error::transfer_aborted ||
+                             ec == error::peer_closed
+                         ? "lost"
+                         : ec.message());
         } else {
             test.say(is_pattern(room, round) ? "right" : "wrong bytes");
         }
@@ -136,7 +144,7 @@ TEST_CASE("nothing lands in a buffer after its receive was aborted", "[aborts]")
         if (stop_sender) {
             test.process.stop();
         }
-        peer.abort();
+        of_one_transfer(round) ? received.abort() : peer.abort();
         const error_code ec = outcome(received);
         CHECK((ec == aborted || (!ec && is_pattern(room, round))));
         cut_short += ec && !is_blank(room) ? 1 : 0;
@@ -145,6 +153,7 @@ TEST_CASE("nothing lands in a buffer after its receive was aborted", "[aborts]")
         if (stop_sender) {
             test.process.resume();
         }
+        (void)outcome(peer.async_close(use_request));
         test.process.hear();
         REQUIRE(blank_prefix(room) == room.size());
     }
@@ -169,7 +178,7 @@ TEST_CASE("a sender that aborts and overwrites delivers the original or an error
         if (stop_receiver) {
             test.process.stop();
         }
-        peer.abort();
+        of_one_transfer(round) ? sent.abort() : peer.abort();
         (void)outcome(sent);
         // The end first, which the receiver is the least likely to have copied.
         make_blank(data.last(4 * kib));
@@ -177,6 +186,7 @@ TEST_CASE("a sender that aborts and overwrites delivers the original or an error
         if (stop_receiver) {
             test.process.resume();
         }
+        (void)outcome(peer.async_close(use_request));  // For a message withdrawn unmatched.
         const std::string result = test.process.hear();
         CAPTURE(round, result);
         REQUIRE((result == "right" || result == "lost"));

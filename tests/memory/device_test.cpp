@@ -39,7 +39,7 @@ void check_reused_addresses(test_memory& memory, detail::device& gpu) {
     }
 }
 
-void check_never_pinned(test_memory& memory, detail::device& gpu) {
+void check_pools(test_memory& memory, detail::device& gpu) {
     for (const buffer_kind allocator :
          {buffer_kind::pooled, buffer_kind::vmm, buffer_kind::managed}) {
         CAPTURE(to_string(allocator));
@@ -48,18 +48,19 @@ void check_never_pinned(test_memory& memory, detail::device& gpu) {
         const segment range{buffer.get(), mib};
         CHECK(!rig.use(range, source, gpu.classify(range.data).kind));
         CHECK(!rig.use(range, source, memory_kind::device));  // An application's hint.
-        rig.declare(range, true);
-        CHECK(rig.nic->made() == 0);
         CHECK(rig.noted("never registered") == 2);
+        rig.declare(range, true);
+        CHECK(rig.nic->made() == (allocator == buffer_kind::managed ? 0 : 1));
     }
 }
 
-TEST_CASE("on a GPU, a freed address never hits, and pools are never pinned", "[gpu]") {
+TEST_CASE("on a GPU, a freed address never hits, and pools are pinned only when registered",
+          "[gpu]") {
     const std::unique_ptr<test_memory> memory = gpu_memory();
     if (!memory || detail::cuda_device() == nullptr) {
         skip_program("there is no GPU");
     }
-    check_never_pinned(*memory, *detail::cuda_device());
+    check_pools(*memory, *detail::cuda_device());
     if (std::string why_not; detail::unmap_monitor::get(why_not) == nullptr) {
         WARN("cudaHostRegister memory is not cached here: " << why_not);
     }
@@ -73,7 +74,7 @@ TEST_CASE("an address that CUDA freed and handed out again never hits the old en
 
 TEST_CASE("pooled, VMM and managed memory is never pinned", "[plain]") {
     const std::unique_ptr<test_memory> memory = simulated_memory();
-    check_never_pinned(*memory, *memory->simulation());
+    check_pools(*memory, *memory->simulation());
 }
 
 TEST_CASE("device memory is registered by allocation where that fits the GPU's window", "[plain]") {

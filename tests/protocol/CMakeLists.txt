@@ -1,5 +1,5 @@
 # Optimised, unlike a test's own files, so that a million seeds take minutes.
-add_library(millrace_test_simulation STATIC hostile_peer.cpp simulated_link.cpp simulation.cpp)
+add_library(millrace_test_simulation STATIC hostile_peer.cpp simulated_link.cpp simulated_accesses.cpp simulation.cpp)
 millrace_use_internals(millrace_test_simulation)
 target_include_directories(millrace_test_simulation PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 

@@ -35,6 +35,33 @@ bytes offer(std::uint8_t reach, std::uint64_t size, wire::place where) {
     return frame(0, wire::control{.kind = wire::type::offer, .reach = reach, .size = size}, where);
 }
 
+bytes access(std::uint8_t way, std::uint64_t size, std::uint64_t block_size = 0) {
+    return frame(0, wire::control{.kind = wire::type::access, .reach = way, .size = size},
+                 wire::access_terms{9, block_size});
+}
+
+bytes granted(std::uint64_t size, wire::place where) {
+    return frame(0,
+                 wire::control{.kind = wire::type::granted, .reach = 3, .offset = 1, .size = size},
+                 where);
+}
+
+TEST_CASE("a grant to the NIC must add up, be new, and come over RDMA") {
+    const bytes sound = granted(4000, {4096, 4000, 1});
+    CHECK(!receive_frames(2, {&sound, 1}).ending);
+    const std::vector<std::pair<std::size_t, std::vector<bytes>>> cases{
+        {0, {sound}},
+        {2, {sound, sound}},
+        {2, {granted(4001, {4096, 4000, 1})}},
+        {2, {granted(4000, {~std::uint64_t{0}, 4000, 1})}}};
+    detail::set_log_level(log_level::off);
+    for (const auto& [link, frames] : cases) {
+        const reception result = receive_frames(link, frames);
+        CHECK(result.ending.message().find("grant is malformed") != std::string::npos);
+        CHECK(result.all_completed);
+    }
+}
+
 TEST_CASE("well-formed frames leave the connection alive") {
     const std::vector<bytes> frames{eager(0, 50),
                                     eager(9, 1000),
@@ -76,6 +103,14 @@ TEST_CASE("a malformed frame fails its connection, and the error says how") {
         {{frame(0, about(type::want, 2, huge))}, "does not have"},
         {{frame(0, about(type::done, 0, 0, 77))}, "not announced"},
         {{frame(0, about(type::taken, 0, 0))}, "not offered"},
+        {{access(3, 8)}, "request to read or write is malformed"},
+        {{access(1, 9, 2)}, "request to read or write is malformed"},
+        {{access(1, huge, 1)}, "request to read or write is malformed"},
+        {{access(2, 8), access(2, 8)}, "request to read or write is malformed"},
+        {{access(1, 8, 4), frame(12, about(type::indices, 0, 0))}, "too many blocks"},
+        {{frame(0, about(type::accessed, 0, 0, 77))}, "request that was not made"},
+        {{frame(0, about(type::revoke, 5, 0))}, "had not granted"},
+        {{eager(2, 8, wire::access_space)}, "wrong number of bytes"},
     };
     detail::set_log_level(log_level::off);
     for (const auto& [frames, words] : cases) {

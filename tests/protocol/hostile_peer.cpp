@@ -2,6 +2,8 @@
 
 #include <list>
 
+#include "protocol/access_queue.hpp"
+#include "protocol/grant_table.hpp"
 #include "protocol/simulated_node.hpp"
 
 namespace millrace::test {
@@ -56,6 +58,14 @@ public:
         reads_.push_back(&job);
     }
 
+    void write_remote(std::span<const read_range> ranges, bool /*read_back*/,
+                      read_job& job) override {
+        for (const read_range& range : ranges) {
+            sent_.assign(range.to, range.to + range.size);
+        }
+        reads_.push_back(&job);
+    }
+
     void send_stream(frame_view /*frame*/, segments payload) override {
         for (const segment part : payload) {
             sent_.assign(part.data, part.data + part.size);
@@ -65,7 +75,7 @@ public:
 
     void receive_stream(segments room) override {
         for (const segment part : room) {
-            std::memset(part.data, 0, part.size);
+            std::fill_n(part.data, part.data != nullptr ? part.size : 0, std::byte{});
         }
         receiving_ = true;
     }
@@ -120,7 +130,7 @@ reception receive_frames(std::size_t kind, std::span<const std::vector<std::byte
     peer.attach(std::make_unique<scripted_link>(traits, frames), at.engine.own_greeting(),
                 at.engine.own_greeting(), "there");
     peer.in().admit();
-    for (std::uint64_t index = 0; index < 8; ++index) {
+    for (std::uint64_t index = 0; index < 12; ++index) {
         planned& made = operations.emplace_back();
         made.on_completion = [] {};
         made.heap.resize(index % 2 == 0 ? 100 : 20'000);
@@ -135,16 +145,37 @@ reception receive_frames(std::size_t kind, std::span<const std::vector<std::byte
             at.engine.matching().receive(made,
                                          {{static_cast<std::uint64_t>(peer.id()), index}, &peer},
                                          std::move(buffer), {});
-        } else {
+        } else if (index < 8) {
             peer.send(made, 0, -1, index, std::move(buffer), {.synchronous = true});
+        } else if (index % 2 == 0) {
+            peer.access(made, {index == 8 ? permission::read : permission::write, {1, 0, {}}, 1},
+                        std::move(buffer), {});
+        } else {
+            peer.grants().add(index, std::move(buffer), permission::read_write, {});
         }
     }
+    run(at);
+    // With whatever the peer has granted by now.
+    std::array<std::byte, 3000> late{};
+    std::array<planned, 2> accesses;
+    const auto declared = [&] {
+        error_code ec;
+        return at.cache.declare({late.data(), late.size()}, nullptr, false, ec);
+    }();
+    for (const permission way : {permission::read, permission::write}) {
+        planned& made = accesses.at(way == permission::read ? 0 : 1);
+        made.on_completion = [] {};
+        peer.access(made, {way, {1, 0, {}}, {}}, buffer_list({late.data(), late.size()}), {});
+    }
+    peer.grants().revoke(*std::next(operations.begin(), 9), 9, never, {});
     run(at);
     reception result{.ending = peer.ending(), .held = peer.in().held()};
     at.engine.begin_shutdown();
     at.engine.abort_all();
+    peer.grants().revoke(operations.back(), 11, never, {});
     run(at);
-    result.all_completed = true;
+    at.cache.retract(*declared);
+    result.all_completed = accesses[0].completions == 1 && accesses[1].completions == 1;
     for (planned& each : operations) {
         result.all_completed = result.all_completed && each.completions == 1;
         at.cache.retract(*std::exchange(each.declared, nullptr));

@@ -162,6 +162,12 @@ void simulated_link::read(std::span<const read_range> ranges,
     reads_.push_back({{ranges.begin(), ranges.end()}, block, &job});
 }
 
+void simulated_link::write_remote(std::span<const read_range> ranges, bool /*read_back*/,
+                                  read_job& job) {
+    judge_.expect(!armed_ && own_.nic, "the link cannot do this write");
+    reads_.push_back({{ranges.begin(), ranges.end()}, nullptr, &job, true});
+}
+
 // One range at a time, and not in the order queued.
 void simulated_link::advance_read() {
     const auto chosen = reads_.begin() + static_cast<std::ptrdiff_t>(chance_.below(reads_.size()));
@@ -169,15 +175,17 @@ void simulated_link::advance_read() {
     if (!refused) {
         const read_range range = chosen->ranges.back();
         chosen->ranges.pop_back();
+        using detail::access;
+        const bool writes = chosen->writes;
         const bool permitted =
-            !own_.nic ||
-            (own_.nic->permits(range.local_key, address_of(range.to), range.size,
-                               detail::access::sink) &&
-             peer_.nic->permits(range.remote_key, range.from, range.size, detail::access::source));
-        judge_.expect(permitted, "a read used memory that is not registered");
-        std::memcpy(range.to,
-                    chosen->block ? chosen->block->data() + range.from : pointer_to(range.from),
-                    range.size);
+            !own_.nic || (own_.nic->permits(range.local_key, address_of(range.to), range.size,
+                                            writes ? access::source : access::sink) &&
+                          peer_.nic->permits(range.remote_key, range.from, range.size,
+                                             writes ? access::both : access::source));
+        judge_.expect(permitted, "a read or write used memory that is not registered");
+        std::byte* const there =
+            chosen->block ? chosen->block->data() + range.from : pointer_to(range.from);
+        std::memcpy(writes ? there : range.to, writes ? range.to : there, range.size);
     }
     if (refused || chosen->ranges.empty()) {
         read_job& job = *chosen->job;

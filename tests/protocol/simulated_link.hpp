@@ -89,6 +89,8 @@ public:
     void shut() noexcept override;
     void read(std::span<const detail::read_range> ranges,
               const std::shared_ptr<detail::shared_block>& block, detail::read_job& job) override;
+    void write_remote(std::span<const detail::read_range> ranges, bool read_back,
+                      detail::read_job& job) override;
     void send_stream(detail::frame_view frame, detail::segments payload) override;
     void receive_stream(detail::segments room) override { room_.assign(room.begin(), room.end()); }
     void detach_sent_stream() override;
@@ -103,6 +105,7 @@ private:
         std::vector<detail::read_range> ranges;
         std::shared_ptr<detail::shared_block> block;
         detail::read_job* job;
+        bool writes = false;
     };
 
     [[nodiscard]] bool down() const noexcept { return cable_.cut || peer_.shut; }

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "protocol/simulated_node.hpp"
+#include "protocol/simulated_accesses.hpp"
 
 namespace millrace::test {
 namespace {
@@ -61,6 +61,7 @@ public:
         if (!chance_.one_in(8)) {
             drain();
             check_nothing_is_stuck();
+            accesses_.check_nothing_is_stuck();
         }
         shut_down();
         return judge_.broken();
@@ -114,7 +115,8 @@ private:
             end.on_shut = [&here] { end_messages(here); };
             traits.reads = end.nic || (traits.maps && !chance_.one_in(4));
             greeting hello = owners.at(1 - side)->engine.own_greeting();
-            hello.max_announcements = chance_.pick({2U, 1000U, 1000U});
+            // Behind messages that nobody receives, a read would wait for ever at the least.
+            hello.max_announcements = one_sided_ ? 1000 : chance_.pick({2U, 1000U, 1000U});
             here.engine_side->attach(
                 std::make_unique<simulated_link>(cable, side, traits, chance_, judge_),
                 here.at->engine.own_greeting(), hello, "");
@@ -216,6 +218,8 @@ private:
             // Mostly a recent one, which may be in mid-transfer.
             abort(*operations_[operations_.size() - 1 -
                                chance_.below(std::min<std::size_t>(operations_.size(), 8))]);
+        } else if (choice >= 88 && one_sided_) {
+            accesses_.act(side, now_, exotic_);
         } else {
             step(at);
         }
@@ -453,6 +457,7 @@ private:
 
     void shut_down() {
         shutting_down_ = true;
+        accesses_.on_shutdown();
         for (node& each : nodes_) {
             each.model.withdraw_receives([](const planned_receive& posted) {
                 return !posted.discards || posted.over == nullptr;
@@ -469,6 +474,7 @@ private:
         for (const planned_receive* probe : claims_) {
             const arrival::pointer gone(static_cast<arrival*>(probe->object));
         }
+        accesses_.finish();
         for (const planned* each : operations_) {
             judge_.expect(each->completions == 1, "an operation did not complete exactly once");
             judge_.expect(holds(*each, noise().data(), 0), "a buffer was written after completion");
@@ -491,6 +497,7 @@ private:
         for (const port& each : ports_) {
             each.cable->ends.at(each.side).shared.clear();
         }
+        accesses_.clear();
         operations_.clear();
         sends_.clear();
         receives_.clear();
@@ -507,7 +514,8 @@ private:
             end_messages(at);
         } else if (kind == wire::type::withdraw && wire::take(frame, control)) {
             withdraw(at, [&](const planned_send& send) { return send.id == control.id; });
-        } else if (kind == wire::type::eager || kind == wire::type::announce) {
+        } else if ((kind == wire::type::eager || kind == wire::type::announce) &&
+                   header.to.space == 0) {
             // A send that was withdrawn before it went out has no path.
             while (!at.expected.empty() &&
                    at.expected.front()->result.path.transport == transport{}) {
@@ -526,6 +534,9 @@ private:
             at.expected.pop_front();
             send.announced = kind == wire::type::announce;
             send.id = header.id;
+            if (send.announced && (header.flags & wire::announcement::unasked) != 0) {
+                ++seen_["streamed unasked"];
+            }
             at.admitted ? at.at->model.arrive(send) : at.early.push_back(&send);
         }
     }
@@ -664,6 +675,7 @@ private:
     const bool exotic_ = chance_.one_in(2);  ///< Device, shared and registered memory, and streams.
     const bool large_ = chance_.one_in(15);
     const bool aborts_ = chance_.one_in(3);
+    const bool one_sided_ = chance_.one_in(3);
     const bool gpu_bound_ = exotic_ && chance_.one_in(4);  ///< One host, and mostly device memory.
     std::size_t huge_left_ =
         chance_.one_in(gpu_bound_ ? 12 : 150) ? 12 : 0;  ///< To be relayed, or fill a window.
@@ -675,6 +687,7 @@ private:
     std::list<node> nodes_;
     std::list<planned_send> sends_;
     std::list<planned_receive> receives_;
+    simulated_accesses accesses_{chance_, judge_, seen_};
     std::vector<planned*> operations_;
     std::deque<planned_receive*> claims_;
     std::vector<std::shared_future<void>> unmapped_;

@@ -52,6 +52,13 @@ TEST_CASE("simulated engines keep every promise, whatever the seed") {
                              "receive: aborted",
                              "receive: aborted by its sender",
                              "send: the peer abo",
+                             "streamed unasked",
+                             "access: denied",
+                             "read: rdma/one-sided/registered",
+                             "write: rdma/one-sided/registered",
+                             "read: shm/mapped",
+                             "write: shm/device-copy",
+                             "write: tcp/rendezvous",
                              "gpu: behind a stream",
                              "gpu: behind a plain copy"}) {
         INFO(path);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <boost/asio/buffer.hpp>
+#include <millrace/blocks.hpp>
 #include <millrace/detail/segment.hpp>
 #include <ranges>
 #include <type_traits>
@@ -32,17 +33,28 @@ concept mutable_range =
 
 // `T` is the type that a forwarding reference deduces.
 
-template <class T>
-concept const_buffers = buffer_sequence<T> || plain_range<T>;
+template <class T, class Whole>
+concept blocks_of = std::is_same_v<std::remove_cvref_t<T>, block_list<Whole>>;
 
 template <class T>
-concept mutable_buffers =
-    boost::asio::is_mutable_buffer_sequence<std::remove_cvref_t<T>>::value || mutable_range<T>;
+concept local_blocks =
+    blocks_of<T, boost::asio::mutable_buffer> || blocks_of<T, boost::asio::const_buffer>;
+
+template <class T>
+concept remote_bytes =
+    std::is_same_v<std::remove_cvref_t<T>, remote_region> || blocks_of<T, remote_region>;
+
+template <class T>
+concept const_buffers = buffer_sequence<T> || plain_range<T> || local_blocks<T>;
+
+template <class T>
+concept mutable_buffers = boost::asio::is_mutable_buffer_sequence<std::remove_cvref_t<T>>::value ||
+                          mutable_range<T> || blocks_of<T, boost::asio::mutable_buffer>;
 
 /// What a deferred operation may keep a copy of: the list, and never the bytes.
 template <class T>
 decltype(auto) as_buffers(T& buffers) noexcept {
-    if constexpr (buffer_sequence<T>) {
+    if constexpr (buffer_sequence<T> || local_blocks<T>) {
         return std::as_const(buffers);
     } else {
         return boost::asio::buffer(
@@ -56,10 +68,13 @@ inline segment to_segment(boost::asio::const_buffer buffer) noexcept {
     return {static_cast<std::byte*>(const_cast<void*>(buffer.data())), buffer.size()};
 }
 
-/// Calls `use` with a buffer sequence as `segments`, without allocating for a short one.
+/// Calls `use` with a buffer sequence as `segments`, without allocating for a short one; or
+/// with blocks as `segment_blocks`.
 template <class Buffers, class Use>
 void with_segments(const Buffers& buffers, Use use) {
-    if constexpr (std::is_convertible_v<const Buffers&, boost::asio::const_buffer>) {
+    if constexpr (local_blocks<Buffers>) {
+        use(segment_blocks{to_segment(buffers.whole), {buffers.block_size, buffers.indices}});
+    } else if constexpr (std::is_convertible_v<const Buffers&, boost::asio::const_buffer>) {
         const segment only = to_segment(buffers);
         use(segments{&only, 1});
     } else {

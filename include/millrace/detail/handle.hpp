@@ -41,6 +41,8 @@ public:
 
     virtual void receive(operation& done, int rank, match tags, segments room,
                          const transfer_options& how) = 0;
+    virtual void receive(operation& done, int rank, match tags, const segment_blocks& room,
+                         const transfer_options& how) = 0;
 };
 
 /// A source of many messages, which can be searched.
@@ -64,6 +66,8 @@ public:
     virtual bool try_send(int rank, std::uint64_t tag, segment data, status* result) noexcept = 0;
 
     virtual void send(operation& done, int rank, std::uint64_t tag, segments data,
+                      const transfer_options& how) = 0;
+    virtual void send(operation& done, int rank, std::uint64_t tag, const segment_blocks& data,
                       const transfer_options& how) = 0;
 };
 

@@ -136,7 +136,7 @@ struct start_send {
     template <class Buffers>
     void operator()(channel& through, operation& done, int rank, std::uint64_t tag,
                     const Buffers& data, const transfer_options& how) const {
-        with_segments(data, [&](segments list) { through.send(done, rank, tag, list, how); });
+        with_segments(data, [&](auto list) { through.send(done, rank, tag, list, how); });
     }
 
     template <std::convertible_to<boost::asio::const_buffer> Buffer>
@@ -151,7 +151,7 @@ struct start_receive {
     template <class Buffers>
     void operator()(source& from, operation& done, int rank, match tags, const Buffers& room,
                     const transfer_options& how) const {
-        with_segments(room, [&](segments list) { from.receive(done, rank, tags, list, how); });
+        with_segments(room, [&](auto list) { from.receive(done, rank, tags, list, how); });
     }
 };
 

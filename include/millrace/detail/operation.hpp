@@ -42,6 +42,7 @@ struct operation {
     time_point deadline = never;  ///< The sooner of its timeout and `abort_at`.
     time_point abort_at = never;  ///< Once `aborting`, the end of its grace.
     bool aborting = false;
+    bool inner = false;  ///< It is the engine's own `inner_operation`.
 
     /// The send has completed, but its frame waits in the link for others to join it.
     bool gathered = false;

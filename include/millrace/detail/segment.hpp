@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 namespace millrace::detail {
@@ -12,5 +13,16 @@ struct segment {
 };
 
 using segments = std::span<const segment>;
+
+/// Which blocks of something, as the caller gave them.
+struct block_choice {
+    std::size_t block_size = 0;
+    std::span<const std::uint32_t> indices;
+};
+
+struct segment_blocks {
+    segment whole;
+    block_choice chosen;
+};
 
 }  // namespace millrace::detail

@@ -21,6 +21,7 @@ using detail::kib;
 
 constexpr std::size_t small_size = 8;
 constexpr std::size_t guard_size = 64;
+constexpr std::size_t crossing_size = 300'001;
 
 /// Either side of what a NIC delivers through the CPU, and of each link's default eager limit.
 constexpr std::array<std::size_t, 11> edge_sizes{
@@ -54,22 +55,34 @@ public:
             }
         }
         connect();
-        out_ = allocate(orders_.row.size);
-        in_ = allocate(orders_.row.size + guard_size);
-        result_.small = exchange(small_size);
-        result_.large = exchange(orders_.row.size);
+        const ends own = allocate_ends(orders_.row.memory, orders_.row.size);
+        if (own.in == nullptr) {
+            end(verdict::no_such_memory, "this GPU does not support it");
+        }
+        result_.small = exchange(own, small_size, call::send);
+        result_.large = exchange(own, orders_.row.size, call::send);
         report_fallbacks();
         if (orders_.plan.thorough) {
             for (const std::size_t size : edge_sizes) {
-                exchange(size);
+                exchange(own, size, call::send);
             }
-            exchange(orders_.row.size);  // Now with whatever the first one left cached.
+            // Now with whatever the first one left cached.
+            exchange(own, orders_.row.size, call::send);
+            cross_with_other_kinds(own);
         }
         peer_.close();
         end(verdict::arrived);
     }
 
 private:
+    enum class call : std::uint8_t { send, read, write };
+
+    /// The bytes go from each side's `out` to the other's `in`.
+    struct ends {
+        std::byte* out;
+        std::byte* in;
+    };
+
     void connect() {
         // Only the log has the particulars of a fallback, such as what a NIC's driver answered.
         const log_level shown = orders_.plan.settings.log.value_or(log_level::warning);
@@ -108,14 +121,15 @@ private:
         return text.data();
     }
 
-    /// Nothing is freed, as the process is about to end.
-    std::byte* allocate(std::size_t size) {
-        const origin kind = orders_.row.memory;
+    /// Nothing is freed, as the process is about to end. Null if the GPU has no such memory.
+    ends allocate_ends(origin kind, std::size_t size) {
+        return {allocate(kind, size), allocate(kind, size + guard_size)};
+    }
+
+    std::byte* allocate(origin kind, std::size_t size) {
         if (needs_gpu(kind)) {
-            if (!held_.emplace_back(allocate_with_cuda(kind, size))) {
-                end(verdict::no_such_memory, "this GPU does not support it");
-            }
-            auto* start = static_cast<std::byte*>(held_.back().get());
+            auto* start =
+                static_cast<std::byte*>(held_.emplace_back(allocate_with_cuda(kind, size)).get());
             return kind == origin::cuda_device_registered ? registered(start, size) : start;
         }
         if (kind == origin::allocated) {
@@ -154,26 +168,62 @@ private:
         }
     }
 
-    /// Sends and receives at once, checks every byte, and gives the path of what was received.
-    path exchange(std::size_t size) {
+    /// Each row takes the kinds up to its own, so that all pairs are tried, both ways round.
+    void cross_with_other_kinds(const ends& own) {
+        for (int kind = 0; kind <= static_cast<int>(orders_.row.memory); ++kind) {
+            const ends other = allocate_ends(static_cast<origin>(kind), crossing_size);
+            if (other.in == nullptr) {
+                continue;
+            }
+            crossing_ = concat(" with ", name_of(static_cast<origin>(kind)));
+            for (const ends& pair : {ends{own.out, other.in}, ends{other.out, own.in}}) {
+                for (const call how : {call::send, call::read, call::write}) {
+                    exchange(pair, small_size, how);
+                    exchange(pair, crossing_size, how);
+                }
+            }
+        }
+    }
+
+    status move(const ends& at, std::size_t size, call how, std::uint64_t tag) {
+        const auto out = boost::asio::buffer(at.out, size);
+        const auto in = boost::asio::buffer(at.in, size);
+        if (how == call::send) {
+            receive_ = peer_.async_receive(tag, in, use_request);
+            peer_.send(tag, out);
+            return receive_.wait();
+        }
+        granted_ = how == call::read ? peer_.expose(out, permission::read)
+                                     : peer_.expose(in, permission::read_write);
+        remote_region region = granted_.region();
+        peer_.send(tag, boost::asio::buffer(&region, sizeof region));
+        peer_.receive(tag, boost::asio::buffer(&region, sizeof region));
+        const status done = how == call::read ? peer_.read(region, in, {.notify = tag})
+                                              : peer_.write(region, out, {.notify = tag});
+        peer_.receive(tag, boost::asio::mutable_buffer());
+        granted_ = {};
+        return done;
+    }
+
+    /// Moves bytes each way at once, checks every one, and gives the path.
+    path exchange(const ends& at, std::size_t size, call how) {
         const std::uint64_t tag = ++exchanges_;
         const std::uint64_t own_seed = 4 * tag + (orders_.listens ? 1 : 0);
         const std::vector<std::byte> before = pattern(size + guard_size, 4 * tag + 2);
-        copy(in_, before.data(), before.size());
-        copy(out_, pattern(size, own_seed).data(), size);
-
-        receive_ = peer_.async_receive(tag, boost::asio::buffer(in_, size), use_request);
-        peer_.send(tag, boost::asio::buffer(out_, size));
-        const status got = receive_.wait();
+        copy(at.in, before.data(), before.size());
+        copy(at.out, pattern(size, own_seed).data(), size);
+        const status got = move(at, size, how, tag);
 
         std::vector<std::byte> expected = pattern(size, own_seed ^ 1U);
         expected.insert(expected.end(), before.end() - guard_size, before.end());
         std::vector<std::byte> found(expected.size());
-        copy(found.data(), in_, found.size());
+        copy(found.data(), at.in, found.size());
         const std::size_t right = std::ranges::mismatch(found, expected).in1 - found.begin();
         if (right != found.size() || got.size != size) {
-            end(verdict::failed, concat("a message of ", size, " bytes by ", to_string(got.path),
-                                        " is wrong at offset ", right));
+            constexpr std::array names{"a message", "a read", "a write"};
+            end(verdict::failed,
+                concat(names.at(static_cast<std::size_t>(how)), " of ", size, " bytes", crossing_,
+                       " by ", to_string(got.path), " is wrong at offset ", right));
         }
         return got.path;
     }
@@ -197,8 +247,8 @@ private:
     std::optional<context> context_;
     endpoint peer_;
     std::vector<std::shared_ptr<void>> held_;
-    std::byte* out_ = nullptr;
-    std::byte* in_ = nullptr;
+    std::string crossing_;  ///< Names the other kind of memory, if there is one.
+    grant granted_;
     request receive_;
     std::uint64_t exchanges_ = 0;
 };

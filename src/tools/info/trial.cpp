@@ -95,7 +95,7 @@ std::string describe_end(int status) {
 std::string cure_for(std::string_view fallback, origin memory) {
     const bool unregistered = fallback.starts_with("registered per operation") ||
                               fallback.starts_with("copied instead of registered");
-    if (fallback.ends_with("GPU memory is never registered")) {
+    if (fallback.find("GPU memory is never registered") != std::string_view::npos) {
         return "send from and receive into memory from cudaMalloc";
     }
     const bool could_register =

@@ -58,7 +58,7 @@ struct trial {
 
 struct trial_plan {
     detail::settings settings;
-    bool thorough = false;  ///< Many sizes, not only the two of the table.
+    bool thorough = false;  ///< Many sizes, and reads and writes between all kinds of memory.
     bool host_only = false;
     int gpu = 0;
 };

@@ -70,7 +70,7 @@ error_code link_buffers::allocate(ibv_pd* pd, buffer_plan wanted) {
 }
 
 int link_buffers::pin(ibv_pd* pd) noexcept {
-    const std::size_t size = plan_.bytes();
+    const std::size_t size = plan_.bytes() + 1;
     void* const start =
         ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) {

@@ -51,6 +51,9 @@ public:
         return mapping_.data + (plan_.window + n % plan_.receives()) * plan_.buffer_size;
     }
 
+    /// For a READ whose result does not matter.
+    [[nodiscard]] std::byte* spare_byte() const noexcept { return mapping_.data + plan_.bytes(); }
+
 private:
     int pin(ibv_pd* pd) noexcept;
 

@@ -72,7 +72,7 @@ unsigned protection_domain::flags_for(access rights, exposure how) const noexcep
     }
     if (allows(rights, access::sink)) {
         flags |= IBV_ACCESS_LOCAL_WRITE;
-        if (iwarp_ && how == exposure::open) {
+        if ((iwarp_ || rights == access::both) && how == exposure::open) {
             flags |= IBV_ACCESS_REMOTE_WRITE;
         }
     }

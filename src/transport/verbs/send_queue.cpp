@@ -94,12 +94,14 @@ void send_queue::add_probe() noexcept {
     signal(request);
 }
 
-void send_queue::add_bind(ibv_mw* window, std::uint32_t key, ibv_mr* region,
-                          segment range) noexcept {
+void send_queue::add_bind(ibv_mw* window, std::uint32_t key, ibv_mr* region, segment range,
+                          permission rights) noexcept {
+    const unsigned flags = (rights != permission::write ? unsigned{IBV_ACCESS_REMOTE_READ} : 0) |
+                           (rights != permission::read ? unsigned{IBV_ACCESS_REMOTE_WRITE} : 0);
     add_local(IBV_WR_BIND_MW, {}).bind_mw = {
         .mw = window,
         .rkey = key,
-        .bind_info = {region, address_of(range.data), range.size, IBV_ACCESS_REMOTE_READ}};
+        .bind_info = {region, address_of(range.data), range.size, flags}};
 }
 
 void send_queue::add_invalidations(window_pool& windows) noexcept {
@@ -121,12 +123,13 @@ bool send_queue::take_invalidated() noexcept {
     return true;
 }
 
-void send_queue::queue_read(std::span<const read_range> ranges, read_job& job) {
+void send_queue::queue_copy(ibv_wr_opcode opcode, std::span<const read_range> ranges,
+                            read_job* job) {
     if (ranges.empty()) {
-        finished_.push_back(&job);
+        finished_.push_back(job);
     }
     for (const read_range& range : ranges) {
-        waiting_.push_back({range, &range == &ranges.back() ? &job : nullptr});
+        waiting_.push_back({range, &range == &ranges.back() ? job : nullptr, opcode});
     }
 }
 
@@ -138,15 +141,15 @@ std::size_t send_queue::next_chunk(std::size_t remaining) const noexcept {
     return short_tail ? largest_read_ - scattered_by_cpu : largest_read_;
 }
 
-void send_queue::add_reads() noexcept {
+void send_queue::add_copies() noexcept {
     ibv_send_wr* last = nullptr;
     // A READ past the agreed depth would stall the SENDs behind it, and ends an iWARP connection.
     while (!waiting_.empty() && reads_in_flight_ < read_depth_ &&
            read_bytes_in_flight_ < most_read_bytes && has_room()) {
-        auto& [range, job] = waiting_.front();
+        auto& [range, job, opcode] = waiting_.front();
         const auto size = static_cast<std::uint32_t>(next_chunk(range.size));
         read_job* const finishes = size == range.size ? job : nullptr;
-        last = &add(IBV_WR_RDMA_READ, {address_of(range.to), size, range.local_key},
+        last = &add(opcode, {address_of(range.to), size, range.local_key},
                     {.read_size = size, .finishes = finishes});
         last->wr.rdma = {.remote_addr = range.from, .rkey = range.remote_key};
         if (finishes != nullptr || size >= large_read || unsignalled_ >= small_reads_per_signal) {

@@ -36,7 +36,8 @@ public:
     void add_probe() noexcept;
 
     /// Has `window` cover `range` of `region` under `key`, before any later request starts.
-    void add_bind(ibv_mw* window, std::uint32_t key, ibv_mr* region, segment range) noexcept;
+    void add_bind(ibv_mw* window, std::uint32_t key, ibv_mr* region, segment range,
+                  permission rights) noexcept;
 
     /// Adds as many of the pool's invalidations as there is room for.
     void add_invalidations(window_pool& windows) noexcept;
@@ -47,14 +48,14 @@ public:
     /// Whether the newest request will end without a completion.
     [[nodiscard]] bool ends_unsignalled() const noexcept { return unsignalled_ != 0; }
 
-    /// Queues a read, for `add_reads` to start.
-    void queue_read(std::span<const read_range> ranges, read_job& job);
+    /// Queues a READ or a WRITE of each range, for `add_copies` to start.
+    void queue_copy(ibv_wr_opcode opcode, std::span<const read_range> ranges, read_job* job);
 
-    /// Adds as many chunks of the queued reads as may be in flight.
-    void add_reads() noexcept;
+    /// Adds as many chunks of those as may be in flight. WRITEs are paced as READs are.
+    void add_copies() noexcept;
 
-    /// Forgets the reads that have not started.
-    void drop_reads() noexcept { waiting_.clear(); }
+    /// Forgets those that have not started.
+    void drop_copies() noexcept { waiting_.clear(); }
 
     /// Hands the NIC all that was added and may start, in one call. Returns an errno.
     int post() noexcept;
@@ -87,6 +88,7 @@ private:
     struct waiting_range {
         read_range range;
         read_job* finishes = nullptr;
+        ibv_wr_opcode opcode{};
     };
 
     ibv_send_wr& add(ibv_wr_opcode opcode, const ibv_sge& memory, const entry& what) noexcept;

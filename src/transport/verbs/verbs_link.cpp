@@ -55,7 +55,9 @@ public:
     void shut() noexcept override;
     void read(std::span<const read_range> ranges, const std::shared_ptr<shared_block>& block,
               read_job& job) override;
-    read_grant let_read(const memory_keys& keys, segment range, bool for_long) override;
+    void write_remote(std::span<const read_range> ranges, bool read_back, read_job& job) override;
+    read_grant let_read(const memory_keys& keys, segment range, permission rights,
+                        bool for_long) override;
     void revoke(std::span<const std::uint16_t> windows) noexcept override;
 
     std::uint64_t delivered() noexcept override;
@@ -186,12 +188,25 @@ void verbs_link::flush() {
 
 void verbs_link::read(std::span<const read_range> ranges,
                       const std::shared_ptr<shared_block>& /*block*/, read_job& job) {
-    sends_.queue_read(ranges, job);
+    sends_.queue_copy(IBV_WR_RDMA_READ, ranges, &job);
     stirred_ = stirred_ || sends_.has_finished();
     transmit();
 }
 
-read_grant verbs_link::let_read(const memory_keys& keys, segment range, bool for_long) {
+// A NIC may acknowledge a WRITE that is still on its way over PCIe, but a read does not pass it.
+void verbs_link::write_remote(std::span<const read_range> ranges, bool read_back, read_job& job) {
+    sends_.queue_copy(IBV_WR_RDMA_WRITE, ranges, read_back ? nullptr : &job);
+    if (read_back) {
+        const read_range& last = ranges.back();
+        const read_range byte{pair_->buffers().spare_byte(), last.from + last.size - 1, 1,
+                              pair_->buffers().key(), last.remote_key};
+        sends_.queue_copy(IBV_WR_RDMA_READ, {&byte, 1}, &job);
+    }
+    transmit();
+}
+
+read_grant verbs_link::let_read(const memory_keys& keys, segment range, permission rights,
+                                bool for_long) {
     if (keys.bindable == nullptr) {
         return {.result =
                     keys.remote != 0 ? read_grant::outcome::lasting : read_grant::outcome::refused,
@@ -204,7 +219,7 @@ read_grant verbs_link::let_read(const memory_keys& keys, segment range, bool for
     const read_grant made = windows.take(pair_->domain()->handle(), for_long);
     if (made.result == read_grant::outcome::revocable) {
         sends_.add_bind(windows.handle(made.window), made.key, static_cast<ibv_mr*>(keys.bindable),
-                        range);
+                        range, rights);
     }
     return made;
 }
@@ -247,7 +262,7 @@ void verbs_link::transmit() {
         sends_.add_empty();
     }
     sends_.add_invalidations(pair_->windows());
-    sends_.add_reads();
+    sends_.add_copies();
     post();
 }
 
@@ -450,7 +465,7 @@ void verbs_link::shut() noexcept {
 /// Disconnecting discards the SENDs that the peer's NIC has not taken, so this waits for them.
 void verbs_link::say_farewell() {
     discarding_handler discard;
-    sends_.drop_reads();
+    sends_.drop_copies();
     reap();
     deliver(discard);
     repost();

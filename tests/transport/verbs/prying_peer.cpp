@@ -1,4 +1,4 @@
-// A peer without the key, and without an engine: it has the NIC read whatever it likes.
+// A peer without the key, and without an engine: it has the NIC read and write whatever it likes.
 
 #include <boost/asio/io_context.hpp>
 #include <deque>
@@ -51,6 +51,15 @@ public:
         return where;
     }
 
+    wire::place locate_grant() {
+        const bytes granted = next_frame();
+        detail::frame_view rest = granted;
+        wire::control header;
+        wire::place where;
+        demand(wire::take(rest, header) && wire::take(rest, where), "no grant came");
+        return where;
+    }
+
     void say(wire::control frame) {
         frame.id = message_.id;
         std::byte* to = nullptr;
@@ -61,12 +70,15 @@ public:
     }
 
     /// Whether the NIC gave it those bytes, into `room`. A refusal ends the connection.
-    bool reads(const wire::place& where) {
+    bool reads(const wire::place& where) { return reaches(where, permission::read); }
+
+    bool reaches(const wire::place& where, permission way) {
         const detail::read_range range{room.data(), where.address, where.size,
                                        room_keys_->keys.local,
                                        static_cast<std::uint32_t>(where.key)};
         arrived_ = false;
-        link_->read({&range, 1}, nullptr, *this);
+        way == permission::read ? link_->read({&range, 1}, nullptr, *this)
+                                : link_->write_remote({&range, 1}, false, *this);
         poll_until([&] { return arrived_ || down_; });
         return arrived_;
     }
@@ -91,7 +103,8 @@ private:
 
     bool on_frame(detail::frame_view frame) override {
         const auto kind = static_cast<wire::type>(frame[0]);
-        if (kind == wire::type::announce || kind == wire::type::offer) {
+        if (kind == wire::type::announce || kind == wire::type::offer ||
+            kind == wire::type::granted) {
             frames_.emplace_back(frame.begin(), frame.end());
         }
         return true;
@@ -148,7 +161,55 @@ struct in_transfer {
     wire::place where;
 };
 
+/// The middle of a pool, granted to the peer, whose room holds zeros.
+struct with_grant {
+    static constexpr std::size_t offset = 100'001;
+
+    explicit with_grant(permission rights)
+        : granted(peer.served.expose(asio::buffer(&pool[offset], 300'002), rights)) {}
+    with_grant(const with_grant&) = delete;
+    with_grant& operator=(const with_grant&) = delete;
+    ~with_grant() { peer.served.abort(); }
+
+    context ctx{forced()};
+    listener door = ctx.listen(":0");
+    bytes pool = blank_bytes(mib);
+    registration whole =
+        GENERATE(false, true) ? ctx.register_memory(asio::buffer(pool)) : registration();
+    prying_peer peer{door};
+    grant granted;
+    wire::place where = peer.locate_grant();
+};
+
 }  // namespace
+
+TEST_CASE("a peer writes all of its grant, and no byte beside it", "[prying]") {
+    with_grant run(permission::read_write);
+    const wire::place& where = run.where;
+    REQUIRE(run.peer.reaches(where, permission::write));
+    CHECK_FALSE(run.peer.reaches(
+        {GENERATE(true, false) ? where.address - 1 : where.address + where.size, 1, where.key},
+        permission::write));
+    CHECK(blank_prefix(run.pool) == with_grant::offset);
+    CHECK(std::cmp_equal(std::ranges::count(run.pool, std::byte{}), where.size));
+}
+
+TEST_CASE("the NIC holds a peer to its permission, and other peers to none", "[prying]") {
+    const permission rights = GENERATE(permission::read, permission::write);
+    with_grant run(rights);
+    CHECK_FALSE(prying_peer(run.door).reaches(run.where, rights));
+    CHECK_FALSE(run.peer.reaches(
+        run.where, rights == permission::read ? permission::write : permission::read));
+    CHECK(is_blank(run.pool));
+}
+
+TEST_CASE("a peer that ignores a revocation writes nothing after it", "[prying]") {
+    with_grant run(permission::read_write);
+    finish(run.granted.async_revoke(use_request));
+    CHECK(run.peer.served.is_open());
+    CHECK_FALSE(run.peer.reaches(run.where, permission::write));
+    CHECK(is_blank(run.pool));
+}
 
 TEST_CASE_METHOD(in_transfer, "a peer reads no byte beside its message", "[prying]") {
     CHECK_FALSE(peer.reads(

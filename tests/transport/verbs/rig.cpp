@@ -105,8 +105,8 @@ memory_keys link_end::expose(std::byte* data, std::size_t size, access rights,
 
 read_grant link_end::let_read(link_end& reader, std::byte* data, std::size_t size,
                               const memory_info& memory) {
-    const read_grant made =
-        link->let_read(expose(data, size, access::source, memory), {data, size}, false);
+    const read_grant made = link->let_read(expose(data, size, access::source, memory), {data, size},
+                                           permission::read, false);
     const std::size_t before = reader.frames.size();
     drive({this, &reader}, [&] { return offer(bytes(1)); });
     link->flush();

@@ -512,7 +512,7 @@ TEST_CASE_METHOD(on_mlx5, "windows held for long leave half to others, and all c
     const auto take_all = [&](bool for_long, std::vector<std::uint16_t>& into) {
         for (std::size_t refusals = 0; refusals < 2;) {
             const read_grant given =
-                b.link->let_read(keys, {source.data(), source.size()}, for_long);
+                b.link->let_read(keys, {source.data(), source.size()}, permission::read, for_long);
             if (given.result == read_grant::outcome::revocable) {
                 into.push_back(given.window);
                 refusals = 0;

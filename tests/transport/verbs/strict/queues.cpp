@@ -71,16 +71,19 @@ const region* covering(const queue_pair& qp, std::uint32_t key, std::uint64_t ad
     return inside && mr.pd == qp.pd && (mr.access & access) == access ? &mr : nullptr;
 }
 
-/// The region that the peer of `owner` reads with `key`, if it may.
-const region* readable(const queue_pair& owner, std::uint32_t key, std::uint64_t address,
-                       std::size_t size) {
+/// The region that the peer of `owner` reaches with `key`, if it may.
+const region* reachable(const queue_pair& owner, std::uint32_t key, std::uint64_t address,
+                        std::size_t size, unsigned access) {
     const auto found = fabric().windows.find(key >> 8U);
     if (found == fabric().windows.end()) {
-        return covering(owner, ~key, address, size, IBV_ACCESS_REMOTE_READ);
+        return covering(owner, ~key, address, size, access);
     }
     const window& mw = found->second;
     const bool inside = address >= mw.over.addr && address + size <= mw.over.addr + mw.over.length;
-    return inside && mw.key == key && mw.bound_to == &owner ? &own<region>(mw.over.mr) : nullptr;
+    return inside && (mw.over.mw_access_flags & access) != 0 && mw.key == key &&
+                   mw.bound_to == &owner
+               ? &own<region>(mw.over.mr)
+               : nullptr;
 }
 
 void run_bind(queue_pair& qp, const ibv_send_wr& request) {
@@ -93,6 +96,9 @@ void run_bind(queue_pair& qp, const ibv_send_wr& request) {
     demand(over.length > 0 && over.length <= 1U << 31U, "a window of a length that mlx5 refuses");
     demand(covering(qp, over.mr->lkey, over.addr, over.length, IBV_ACCESS_MW_BIND) != nullptr,
            "a window outside a region that takes windows");
+    demand((over.mw_access_flags & IBV_ACCESS_REMOTE_WRITE) == 0 ||
+               (own<region>(over.mr).access & IBV_ACCESS_LOCAL_WRITE) != 0,
+           "a window for writing on a region that cannot be written");
     mw.key = request.bind_mw.rkey;
     mw.bound_to = &qp;
     mw.over = over;
@@ -163,7 +169,8 @@ ibv_wc_status run_read(queue_pair& qp, queue_pair& peer, const work& item) {
     const unsigned sink_access =
         IBV_ACCESS_LOCAL_WRITE | (model_of(qp).iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
     const region* sink = covering(qp, item.memory.lkey, item.memory.addr, size, sink_access);
-    const region* source = readable(peer, remote.rkey, remote.remote_addr, size);
+    const region* source =
+        reachable(peer, remote.rkey, remote.remote_addr, size, IBV_ACCESS_REMOTE_READ);
     if (source == nullptr || (source->on_gpu && model_of(peer).dma == gpu_dma::fails)) {
         break_qp(peer);
         return IBV_WC_REM_ACCESS_ERR;
@@ -182,6 +189,23 @@ ibv_wc_status run_read(queue_pair& qp, queue_pair& peer, const work& item) {
     return IBV_WC_SUCCESS;
 }
 
+ibv_wc_status run_write(queue_pair& qp, queue_pair& peer, const work& item) {
+    const std::size_t size = item.memory.length;
+    const auto& remote = item.request.wr.rdma;
+    demand(size <= std::min(model_of(qp).max_message, model_of(peer).max_message),
+           "a WRITE longer than a port carries");
+    const region* source = covering(qp, item.memory.lkey, item.memory.addr, size, 0);
+    demand(source != nullptr, "a WRITE from memory that is not registered");
+    const region* sink =
+        reachable(peer, remote.rkey, remote.remote_addr, size, IBV_ACCESS_REMOTE_WRITE);
+    if (sink == nullptr) {
+        break_qp(peer);
+        return IBV_WC_REM_ACCESS_ERR;
+    }
+    std::memmove(bytes_at(*sink, remote.remote_addr), bytes_at(*source, item.memory.addr), size);
+    return IBV_WC_SUCCESS;
+}
+
 void run(queue_pair& qp) {
     while (!qp.sends.empty() && !fabric().held) {
         const work item = std::move(qp.sends.front());
@@ -194,6 +218,8 @@ void run(queue_pair& qp) {
                 status = run_send(qp, own<queue_pair>(other), item);
             } else if (item.request.opcode == IBV_WR_RDMA_READ) {
                 status = run_read(qp, own<queue_pair>(other), item);
+            } else if (item.request.opcode == IBV_WR_RDMA_WRITE && item.memory.length != 0) {
+                status = run_write(qp, own<queue_pair>(other), item);
             } else if (item.request.opcode == IBV_WR_BIND_MW) {
                 run_bind(qp, item.request);
             } else if (item.request.opcode == IBV_WR_LOCAL_INV) {
@@ -225,10 +251,10 @@ void admit(queue_pair& qp, const ibv_send_wr& request) {
     demand(qp.state >= IBV_QPS_RTS, "a post before the connection was established");
     demand(!model_of(qp).iwarp || qp.id->role == side::active || qp.heard,
            "on iWARP the active side sends first");
-    const bool is_probe = request.opcode == IBV_WR_RDMA_WRITE && request.num_sge == 0;
+    const bool is_write = request.opcode == IBV_WR_RDMA_WRITE;
     const bool is_local = request.opcode == IBV_WR_BIND_MW || request.opcode == IBV_WR_LOCAL_INV;
-    demand(is_read || is_probe || is_local || request.opcode == IBV_WR_SEND,
-           "an operation that iWARP may lack, or a WRITE that no key allows");
+    demand(is_read || is_write || is_local || request.opcode == IBV_WR_SEND,
+           "an operation that iWARP may lack");
     demand(request.num_sge <= 1, "more elements than the queue was made for");
     demand(request.num_sge == 0 || memory.length > 0, "an element of length zero");
     demand(qp.sends_held < qp.limits.max_send_wr, "the send queue overflowed");

@@ -40,8 +40,9 @@ ibv_mr* add_region(ibv_pd* pd, std::byte* start, std::size_t length, std::uint64
                    unsigned access) {
     demand((access & IBV_ACCESS_REMOTE_WRITE) == 0 || (access & IBV_ACCESS_LOCAL_WRITE) != 0,
            "REMOTE_WRITE without LOCAL_WRITE");
-    demand(open_nic(pd->context).model.iwarp || (access & IBV_ACCESS_REMOTE_WRITE) == 0,
-           "peers were allowed to write where the transport does not need it");
+    demand(open_nic(pd->context).model.iwarp || (access & IBV_ACCESS_REMOTE_WRITE) == 0 ||
+               (access & IBV_ACCESS_REMOTE_READ) != 0,
+           "peers were allowed to write to a mere receive buffer");
     std::byte* const pages = simulated_device::backing_anywhere(start);
     if (pages == start) {
         if (length > fabric().pinnable) {
