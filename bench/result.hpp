@@ -16,9 +16,9 @@ struct side_result {
     std::string tier;  ///< Likewise.
     std::uint64_t hits = 0;
     std::uint64_t misses = 0;
-    std::optional<double> post_us;      ///< The median time to start a scattered message.
-    std::optional<double> kernel_pace;  ///< Of the busy GPU, as a share of that with no transfer.
+    std::optional<double> post_us;  ///< The median time to start a scattered message.
     std::vector<std::string> fallbacks;
+    std::optional<double> kernel_pace{};  ///< Of a busy GPU, as a share of that with no transfer.
 };
 
 struct row {
@@ -52,7 +52,7 @@ struct report {
     std::string transport;
     std::string peer;  ///< Empty for the program's own second process.
     std::vector<row> rows;
-    std::optional<double> copy_gb_per_s;  ///< In `chunked`: of one plain copy of the whole buffer.
+    std::optional<double> copy_gb_per_s{};  ///< In `chunked`: of a plain copy of the whole buffer.
 };
 
 }  // namespace millrace::bench

@@ -17,12 +17,16 @@ public:
     /// `block_size` is not zero.
     block_layout(std::size_t block_size, std::vector<std::uint32_t> indices) noexcept
         : block_size_(block_size), indices_(std::move(indices)) {
+        std::uint32_t highest = 0;
+        std::size_t neighbours = 0;
         std::uint64_t follower = UINT64_MAX;
-        for (const std::uint64_t index : indices_) {
-            runs_ += index != follower ? 1 : 0;
-            follower = index + 1;
-            blocks_needed_ = std::max(blocks_needed_, follower);
+        for (const std::uint32_t index : indices_) {
+            neighbours += index == follower ? 1 : 0;
+            follower = std::uint64_t{index} + 1;
+            highest = std::max(highest, index);
         }
+        runs_ = indices_.size() - neighbours;
+        blocks_needed_ = indices_.empty() ? 0 : std::uint64_t{highest} + 1;
     }
 
     /// Zero if it has no blocks.

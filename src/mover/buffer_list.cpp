@@ -201,10 +201,6 @@ void buffer_list::write_many(std::size_t offset, const std::byte* from,
 
 extent buffer_list::find(std::size_t offset, std::size_t limit) const noexcept {
     const scatter& all = many();
-    if (const extent* const of = whole()) {
-        const auto [start, size] = all.blocks.at(offset, limit);
-        return {of->data + start, size, of->kind, of->ordinal, of->declared};
-    }
     const auto holds = [&](std::size_t index) {
         return index < all.ends.size() && offset < all.ends[index] &&
                all.ends[index] - offset <= all.extents[index].size;

@@ -103,6 +103,10 @@ public:
 
     /// From `offset`, which is inside the buffer, to the end of its extent or `limit` bytes.
     [[nodiscard]] extent at(std::size_t offset, std::size_t limit) const noexcept {
+        if (const extent* const of = whole()) {
+            const auto [start, size] = many().blocks.at(offset, limit);
+            return {of->data + start, size, of->kind, of->ordinal, of->declared};
+        }
         if (scattered_) {
             return find(offset, limit);
         }

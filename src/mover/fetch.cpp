@@ -156,14 +156,18 @@ bool fetch::copy_from_device(frame_view places) {
 /// The sender's bytes at `where`, if that GPU may read them now. `known` saves asking twice.
 const std::byte* fetch::source_of(const wire::place& where, int ordinal, memory_info& known) {
     if (!of_.over().traits().same_process) {
-        auto [mapped, map] = of_.over().ipc().find(where.key, ordinal, keepers_);
-        preparation_ = std::move(map);
-        if (mapped.data != nullptr && !wire::within(where.address, where.size, mapped.size)) {
+        if (mapped_.data == nullptr || mapped_key_ != where.key) {
+            auto [mapped, map] = of_.over().ipc().find(where.key, ordinal, keepers_);
+            preparation_ = std::move(map);
+            mapped_ = mapped;
+            mapped_key_ = where.key;
+        }
+        if (mapped_.data != nullptr && !wire::within(where.address, where.size, mapped_.size)) {
             of_.over().owner().violation(
                 "its offer lies outside the device memory that it exported");
             return nullptr;
         }
-        return mapped.data != nullptr ? mapped.data + where.address : nullptr;
+        return mapped_.data != nullptr ? mapped_.data + where.address : nullptr;
     }
     if (keepers_.empty()) {
         keepers_.push_back(local_access::read(where.key));

@@ -58,6 +58,8 @@ private:
     target into_;
     bool wrote_device_ = false;
     std::vector<gap> gaps_;
+    std::uint64_t mapped_key_ = 0;
+    segment mapped_;  ///< The peer's export of that key, which the next place is likely to be in.
     std::shared_ptr<shared_block> block_;
     std::vector<std::shared_ptr<const void>> keepers_;  ///< Of the peer's device memory.
     std::function<void()> preparation_;                 ///< Slow, and needed before it can begin.

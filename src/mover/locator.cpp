@@ -26,6 +26,7 @@ pinning locator::in_block(const extent& part, wire::place& where) {
         return pinning::refused;
     }
     where = {address_of(part.data) - address_of(block->data()), part.size, block->id()};
+    last_ = {address_of(block->data()), block->size(), block->id()};
     return pinning::held;
 }
 
@@ -57,6 +58,7 @@ pinning locator::on_device(extent& part, wire::place& where) {
     const std::size_t offset = address_of(part.data) - address_of(memory->range.data);
     part.size = std::min(part.size, memory->range.size - offset);
     where = {offset, part.size, memory->key};
+    last_ = {address_of(memory->range.data), memory->range.size, memory->key};
     return of_.over().ipc().announce(*memory);
 }
 

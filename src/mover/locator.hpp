@@ -21,6 +21,14 @@ public:
     /// It shortens `part` to what one export holds.
     pinning on_device(extent& part, wire::place& where);
 
+    /// The same as the last of those two, for the next part of one offer, if it lies in the same
+    /// block or export. Otherwise false.
+    bool near_last(const extent& part, wire::place& where) const noexcept {
+        where = {address_of(part.data) - last_.address, part.size, last_.key};
+        return wire::within(where.address, part.size, last_.size);
+    }
+    void begin_offer() noexcept { last_ = {}; }
+
     /// Gives `where` its key, and `windows` any that is bound for it.
     pinning for_nic(const pin& held, window_set& windows, bool for_long, wire::place& where);
     bool may_expose(memory_kind kind);
@@ -35,6 +43,7 @@ private:
 
     transfer& of_;
     export_pointer export_;  ///< The last one used, unless a registration has it.
+    wire::place last_;
     std::uint64_t local_key_ = 0;
 };
 

@@ -249,10 +249,13 @@ bool outbound::offer_in_place(range& wanted, std::uint8_t reach) {
     pinning state = pinning::held;
     extent part;
     std::size_t& size = offered.rest.size;
+    locator_.begin_offer();
     while (size < wanted.size && places.size() < most && !offered.pins.full()) {
         part = buffer().at(wanted.offset + size, wanted.size - size);
         wire::place where;
-        state = locate(part, reach, offered, false, where);
+        if (!locator_.near_last(part, where)) {
+            state = locate(part, reach, offered, false, where);
+        }
         if (state != pinning::held ||
             (reach == wire::reach::mapping && size != 0 && where.key != places.back().key)) {
             break;

@@ -496,7 +496,7 @@ MPI_FUNCTION(MPI_Grequest_start)(MPI_Grequest_query_function* query,
             made.withdraw = &given(cancel);
             made.release = &given(release);
             made.extra = extra;
-            live.alone->receive(made.work.begin(), 0, private_tag(), {}, {});
+            live.alone->receive(made.work.begin(), 0, private_tag(), detail::segments(), {});
         });
     });
 }

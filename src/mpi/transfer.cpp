@@ -31,8 +31,8 @@ void transfer::cancel_in(const communicator& on) {
     transfer in;
     transfer out;
     const std::uint64_t tag = private_tag();
-    live.alone->receive(in.begin(), 0, tag, {}, by_default);
-    live.alone->send(out.begin(), 0, tag, {}, synchronously);
+    live.alone->receive(in.begin(), 0, tag, detail::segments(), by_default);
+    live.alone->send(out.begin(), 0, tag, detail::segments(), synchronously);
     drive_until_any(std::array<request_base*, 1>{&out}, std::chrono::seconds(5));
 }
 
