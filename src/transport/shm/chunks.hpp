@@ -6,7 +6,7 @@
 
 namespace millrace::detail::shm {
 
-/// How much one `poll` copies, so that frames wait for no longer than that takes.
+/// A `poll` starts no chunk once it has copied this much, so that frames do not wait for long.
 inline constexpr std::size_t copy_budget = 256 * kib;
 
 /// What a chunk takes of the budget. A range costs a page lookup, however short it is.

@@ -12,7 +12,11 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t least_chunk = 32 * kib;
-constexpr std::size_t most_chunk = 256 * kib;
+
+/// A longer chunk saves calls, but a read should have several, for both processes to share.
+constexpr std::size_t most_chunk(std::size_t read) {
+    return std::clamp(round_up(read / 4, 4 * kib), 256 * kib, mib);
+}
 
 // Backlogs from which it pays to wake the peer, to let it write what we could copy from a mapping
 // at twice its speed, and to bypass the cache.
@@ -39,6 +43,7 @@ void reader::add(std::span<const read_range> ranges, std::shared_ptr<shared_bloc
         read.unfinished += range.size;
     }
     read.uncut = {read.ranges, 0, read.unfinished};
+    read.most_chunk = most_chunk(read.unfinished);
     backlog_ += read.unfinished;
     read.past_cache = backlog_ >= past_cache_backlog;
     if (read.unfinished == 0) {
@@ -73,7 +78,7 @@ bool reader::shareable(const queued_read& read) {
 reader::task reader::cut_next() noexcept {
     // Chunks shrink with the backlog, so that both processes finish at about the same time.
     const auto read = cutting_;
-    std::size_t limit = std::clamp(round_up(backlog_ / 2, 4 * kib), least_chunk, most_chunk);
+    std::size_t limit = std::clamp(round_up(backlog_ / 2, 4 * kib), least_chunk, read->most_chunk);
     if (read->uncut.bytes < limit + least_chunk / 2) {
         limit = read->uncut.bytes;
     }

@@ -54,6 +54,7 @@ private:
         read_job* job = nullptr;
         chunk uncut;
         std::size_t unfinished = 0;  ///< Bytes.
+        std::size_t most_chunk = 0;
         int failure = 0;
         bool past_cache = false;
     };
