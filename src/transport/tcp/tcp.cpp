@@ -19,7 +19,7 @@ using tcp::stream_cursor;
 
 constexpr std::size_t prefix_size = sizeof(std::uint32_t);
 constexpr std::size_t max_frame = 64 * kib + 64;
-constexpr std::size_t full_batch = 64 * kib;
+constexpr std::size_t full_batch = 190 * kib;
 constexpr std::size_t max_unsent = 256 * kib;
 
 // How much one `recv` asks for. What it takes of a stream is copied twice, so it asks for little
@@ -260,7 +260,7 @@ private:
 
     void on_sent(std::size_t count) noexcept {
         written_ += count;
-        if (written_ - written_at_rest_ > full_batch) {
+        if (written_ - written_at_rest_ > 64 * kib) {
             limit_retries(false);
         }
         const std::size_t before = std::min(count, before_payload_);
