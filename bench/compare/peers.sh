@@ -38,3 +38,44 @@ leave_the_network() {
             "interface while they run." >&2
     fi
 }
+
+# find_bench ROOT
+find_bench() {
+    if [[ -z ${BENCH_PROGRAM:-} ]]; then
+        "$1/dev" bench --version >/dev/null
+        BENCH_PROGRAM=$1/build/programs/bin/millrace-bench
+    fi
+    command -v "$BENCH_PROGRAM" >/dev/null || fail "BENCH_PROGRAM: cannot run $BENCH_PROGRAM"
+    export BENCH_PROGRAM
+}
+
+# The first two CPUs that millrace-bench would choose.
+choose_cores() {
+    local shown
+    shown=$("$BENCH_PROGRAM" latency --size 8 --iterations 1 --transport shm)
+    [[ $shown =~ cores\ ([0-9]+)\ and\ ([0-9]+) ]] || fail "this takes two cores"
+    cores=("${BASH_REMATCH[@]:1}")
+}
+
+# perftest TRANSPORTS TEST BYTES COUNT: prints ucx_perftest's GB/s between the chosen cores.
+perftest() (
+    local door=$((13337 + RANDOM % 1000))
+    local run=(env "UCX_TLS=$1" timeout 300 "$UCX_PREFIX/bin/ucx_perftest" -p "$door")
+    "${run[@]}" -c "${cores[1]}" >/dev/null &
+    served=$!
+    trap 'kill "$served" 2>/dev/null || true' EXIT
+    until grep -qE "^ *[0-9]+: [0-9A-F]+:$(printf %04X "$door") [0-9A-F:]+ 0A " /proc/net/tcp; do
+        kill -0 "$served" 2>/dev/null || fail "ucx_perftest's server did not start"
+        sleep 0.05
+    done
+    # The sixth field is the bandwidth of the whole run. Its "MB" is 2^20 bytes.
+    "${run[@]}" 127.0.0.1 -c "${cores[0]}" -t "$2" -s "$3" -n "$4" -w 4 -f -v |
+        awk -F, -v count="$4" '$1 + 0 == count { print $6 * 1048576 / 1e9; found = 1 }
+                               END { exit !found }' || fail "ucx_perftest printed no result"
+    wait "$served"
+)
+
+median() {
+    printf '%s\n' "$@" | sort -g |
+        awk '{ v[NR] = $1 } END { print (v[int((NR + 1) / 2)] + v[int(NR / 2) + 1]) / 2 }'
+}

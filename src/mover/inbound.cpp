@@ -275,10 +275,11 @@ void inbound::on_fetched(const fetch& job, bool arrived) {
     const wire::control offer = job.offer();
     stretch& in = *stretch_of(offer);
     nic_wrote_device_ = nic_wrote_device_ || job.wrote_device();
-    const std::vector<fetch::gap> gaps = job.gaps();
     // They end nearly in order.
-    fetches_.erase(
-        std::ranges::find_if(fetches_, [&](const fetch& each) { return &each == &job; }));
+    decltype(fetches_) leaving;
+    leaving.splice(leaving.end(), fetches_, std::ranges::find_if(fetches_, [&](const fetch& each) {
+                       return &each == &job;
+                   }));
     if ((offer.flags & wire::control::receipt) != 0) {
         over().post({.kind = wire::type::taken, .id = id(), .offset = offer.offset});
     }
@@ -298,7 +299,7 @@ void inbound::on_fetched(const fetch& job, bool arrived) {
         note(protocol::device_copy);
     }
     std::size_t landed = offer.size;
-    for (const auto& [offset, size] : gaps) {
+    for (const auto& [offset, size] : job.gaps()) {
         landed -= size;
         in.promised -= size;
         want(in, offset, size, 0);

@@ -91,8 +91,8 @@ constexpr std::uint8_t gpu_reach(const buffer_shape& room, std::size_t in_flight
 inline constexpr std::size_t stream_piece = 4 * mib;
 
 /// A message up to this size is streamed behind its announcement, while the peer has lately had its
-/// receives posted. That saves a round trip, and wastes the stream if it has not. A longer one would
-/// hold up the announcements behind it for more than it saves.
+/// receives posted. That saves a round trip, and wastes the stream if it has not. A longer one
+/// would hold up the announcements behind it for more than it saves.
 inline constexpr std::size_t largest_unasked = 256 * kib;
 
 /// mlx5 has the CPU deliver a read this small, which device memory does not survive.

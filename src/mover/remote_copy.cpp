@@ -22,7 +22,8 @@ void remote_copy::start(permission way, const remote_range& theirs,
     keys_ = keys;
     begin_use();
     end_use({}, [this] {
-        if (keys_ == nullptr || !over().traits().reads || !nic_can_pin(shape())) {
+        const link_traits& link = over().traits();
+        if (keys_ == nullptr || !(writes_ ? link.writes : link.reads) || !nic_can_pin(shape())) {
             stage_ = stage::declined;
         }
         resume();

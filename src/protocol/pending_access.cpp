@@ -121,6 +121,9 @@ void pending_access::on_step_done() noexcept {
         peer_.violation("it answered a read with the wrong number of bytes");
         step_.error = error::protocol_violation;
     }
+    if (step_.error == error::transfer_aborted && peer_.closed()) {
+        step_.error = peer_.ending();
+    }
     // Only the verdict says why the owner has aborted.
     if (step_.error && step_.error != error::transfer_aborted) {
         failure_ = failure_ ? failure_ : step_.error;

@@ -47,6 +47,7 @@ struct link_traits {
     std::size_t eager_limit = 0;  ///< The payload up to which a copy beats a rendezvous.
     bool gathers = false;         ///< A `flush` is costly, so frames are worth gathering.
     bool reads = false;           ///< This side can `read` the peer's memory.
+    bool writes = false;          ///< And `write_remote` to it.
     bool streams = false;         ///< `send_stream` and `receive_stream` work.
     bool maps = false;            ///< `share` and `mapped` work: the peer is on this host.
     bool same_process = false;    ///< The peer's addresses are ours.
@@ -198,7 +199,7 @@ public:
     virtual void read(std::span<const read_range> /*ranges*/,
                       const std::shared_ptr<shared_block>& /*block*/, read_job& /*job*/) {}
 
-    /// If the link `reads` and has a `domain`: copies to the peer's memory, and tells `job` as for
+    /// If the link `writes`: copies to the peer's memory, and tells `job` as for
     /// a read. With `read_back` the bytes have by then crossed the peer's bus, which takes leave to
     /// read there.
     virtual void write_remote(std::span<const read_range> /*ranges*/, bool /*read_back*/,

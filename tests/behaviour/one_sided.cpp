@@ -238,6 +238,7 @@ TEST_CASE("a mistake is refused before anything moves, and the connection lives"
     if (run.b.turn()) {
         finish(first.async_write(writable, ours.all(), use_request));
     }
+    theirs.holds(pattern(large, 2));
 }
 
 TEST_CASE("nothing is written after a revocation, and no later read succeeds", "[one_sided]") {

@@ -71,7 +71,7 @@ TEST_CASE("JSON is one document with the rows and the best of them") {
 
 TEST_CASE("bidirectional counts the bytes of both directions") {
     CHECK(timed({mode::bandwidth, 1'000'000'000, 1'000'000'000, 2}, 0.5).gb_per_s() == 2);
-    CHECK(timed({mode::bidirectional, 1'000'000'000, 1'000'000'000, 2}, 0.5).gb_per_s() == 4);
+    CHECK(timed({mode::bidirectional, 1'000'000'000, 1'000'000'000, 2, 2}, 0.5).gb_per_s() == 4);
 }
 
 TEST_CASE("a plot has a line for each depth, and escapes its text") {

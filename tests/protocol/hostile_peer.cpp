@@ -123,6 +123,7 @@ reception receive_frames(std::size_t kind, std::span<const std::vector<std::byte
         .max_frame = 8 * kib,
         .eager_limit = 1 * kib,
         .reads = kind % 3 != 1,
+        .writes = kind % 3 == 2,
         .streams = kind % 3 == 1,
         .maps = kind % 3 == 0,
         .domain = kind % 3 == 2 ? at.nic : nullptr};

@@ -114,6 +114,7 @@ private:
             end.on_delivery = [this, &here](frame_view frame) { observe(here, frame); };
             end.on_shut = [&here] { end_messages(here); };
             traits.reads = end.nic || (traits.maps && !chance_.one_in(4));
+            traits.writes = end.nic != nullptr;
             greeting hello = owners.at(1 - side)->engine.own_greeting();
             // Behind messages that nobody receives, a read would wait for ever at the least.
             hello.max_announcements = one_sided_ ? 1000 : chance_.pick({2U, 1000U, 1000U});

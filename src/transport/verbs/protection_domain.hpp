@@ -48,6 +48,9 @@ public:
     /// On iWARP the response to a READ is a write by the peer, so the sink has to be open.
     [[nodiscard]] bool may_read() const noexcept { return trusted_ || !iwarp_; }
 
+    /// On iWARP a WRITE completes before the peer has it.
+    [[nodiscard]] bool confirms_writes() const noexcept { return !iwarp_; }
+
     [[nodiscard]] bool trusted() const noexcept { return trusted_; }
 
     /// When it sends a lost packet again, it also repeats every later bind, which then fails.

@@ -150,6 +150,7 @@ verbs_link::verbs_link(std::unique_ptr<queue_pair> pair, const link_terms& peer,
     traits_.eager_limit = round_down(traits_.max_frame - eager_overhead, 64);
     traits_.gathers = true;
     traits_.reads = sends_.can_read() && pair_->domain()->may_read();
+    traits_.writes = traits_.reads && pair_->domain()->confirms_writes();
     traits_.domain = pair_->domain();
     transmit();
 }

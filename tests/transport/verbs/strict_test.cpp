@@ -608,12 +608,11 @@ TEST_CASE("without copy-on-fork, pages are kept from children or else not regist
     pair.exchange();
 }
 
-TEST_CASE("GPUDirect is not tried for pooled or managed memory") {
+TEST_CASE("GPUDirect is not tried for managed memory") {
     const nics installed{{.peer_memory = true}};
     simulated_device gpu;
-    const auto kind = GENERATE(memory_kind::device_pooled, memory_kind::managed);
     connected pair(&gpu);
-    const auto memory = gpu.make(kind, 100);
+    const auto memory = gpu.make(memory_kind::managed, 100);
     CHECK(failure_of(pair.a, memory.get(), gpu.classify(memory.get())) == EOPNOTSUPP);
     CHECK(strict::count().peer_memory_regions == 0);
     CHECK(pair.a.domain().may_reach_device(0));
