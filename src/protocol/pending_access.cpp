@@ -155,6 +155,7 @@ void pending_access::on_moved() noexcept {
         return;
     }
     stage_ = stage::notifying;
+    list_hook<>::unlink();  // From here on a close treats it as any send.
     try {
         peer_.send_inner(step_, 0, *order_.notify, {});
     } catch (const std::bad_alloc&) {

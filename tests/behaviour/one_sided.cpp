@@ -235,10 +235,11 @@ TEST_CASE("a mistake is refused before anything moves, and the connection lives"
     }
     theirs.holds(blank_bytes(large));
     ours.holds(pattern(large, 2));
+    ours.fill(3);
     if (run.b.turn()) {
         finish(first.async_write(writable, ours.all(), use_request));
     }
-    theirs.holds(pattern(large, 2));
+    theirs.holds(pattern(large, 3));
 }
 
 TEST_CASE("nothing is written after a revocation, and no later read succeeds", "[one_sided]") {

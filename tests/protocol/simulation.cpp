@@ -379,7 +379,12 @@ private:
         }
     }
 
-    static void admit(port& side) {
+    void admit(port& side) {
+        // A connection with grants keeps its receives until its link is shut, and the model does
+        // not.
+        while (!side.admitted && side.ended && !side.engine_side->ending()) {
+            step(*side.at);
+        }
         if (!std::exchange(side.admitted, true)) {
             for (planned_send* send : std::exchange(side.early, {})) {
                 side.at->model.arrive(*send);
@@ -440,7 +445,7 @@ private:
     }
 
     void drain() {
-        std::ranges::for_each(ports_, admit);
+        std::ranges::for_each(ports_, [this](port& each) { admit(each); });
         for (int tick = 0; tick <= liveness::ticks_per_timeout * 3 || !claims_.empty(); ++tick) {
             while (!claims_.empty()) {
                 use_claim();
