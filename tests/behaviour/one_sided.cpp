@@ -1,5 +1,6 @@
 // `a` grants, and `b` reads and writes.
 
+#include <cstring>
 #include <numeric>
 
 #include "behaviour/two_sides.hpp"
@@ -34,7 +35,9 @@ public:
     void holds(const bytes& expected, caller where = caller()) {
         if (owner_.turn()) {
             memory_.value().edit([&](std::span<std::byte> all) {
-                demand(std::ranges::equal(all, expected), "the bytes differ", where);
+                demand(all.size() == expected.size() &&
+                           std::memcmp(all.data(), expected.data(), all.size()) == 0,
+                       "the bytes differ", where);
                 make_blank(all);
             });
         }
