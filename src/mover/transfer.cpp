@@ -231,7 +231,7 @@ buffer_shape transfer::shape() const noexcept {
         domain != nullptr && (buffer_.kind() == memory_kind::device ||
                               (buffer_.kind() == memory_kind::device_pooled &&
                                first.declared != nullptr && !first.declared->nic_refuses));
-    if (might_reach && !mover_.limits().gpudirect) {
+    if (domain != nullptr && !buffer_.on_host() && !mover_.limits().gpudirect) {
         mover_.fallbacks().note("device memory is staged, because MILLRACE_GPUDIRECT is off");
     }
     return {.size = buffer_.size(),
