@@ -11,8 +11,6 @@ namespace {
 using namespace detail;
 using namespace std::chrono_literals;
 
-constexpr std::byte given_back{0xee};
-
 std::span<std::byte> bytes_of(const planned& owner) {
     return {owner.parts[0].data, owner.parts[0].size};
 }

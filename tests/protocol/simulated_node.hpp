@@ -12,6 +12,9 @@
 
 namespace millrace::test {
 
+/// What a buffer holds when nothing may touch it.
+inline constexpr std::byte given_back{0xee};
+
 struct node;
 struct planned_send;
 struct planned_receive;

@@ -10,7 +10,6 @@ namespace {
 using namespace detail;
 using namespace std::chrono_literals;
 
-constexpr std::byte given_back{0xee};
 constexpr std::size_t huge_message = 11 * mib;
 constexpr std::size_t largest_message = huge_message + mib;
 
