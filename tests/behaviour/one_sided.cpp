@@ -27,19 +27,23 @@ public:
 
     void fill(std::uint64_t seed) {
         if (owner_.turn()) {
+            meet_the_engine();
             memory_.value().overwrite([=](std::span<std::byte> all) { write_pattern(all, seed); });
+            meet_the_engine();
         }
     }
 
     /// Checks it, and blanks it again.
     void holds(const bytes& expected, caller where = caller()) {
         if (owner_.turn()) {
+            meet_the_engine();
             memory_.value().edit([&](std::span<std::byte> all) {
                 demand(all.size() == expected.size() &&
                            std::memcmp(all.data(), expected.data(), all.size()) == 0,
                        "the bytes differ", where);
                 make_blank(all);
             });
+            meet_the_engine();
         }
     }
 
@@ -59,6 +63,10 @@ public:
     }
 
 private:
+    /// The sides take turns apart from the library. That orders this thread and the one that serves
+    /// the pool through another process, where ThreadSanitizer cannot follow.
+    void meet_the_engine() const { static_cast<void>(owner_.peer.is_open()); }
+
     side& owner_;
     std::size_t size_;
     std::optional<storage> memory_;
